@@ -51,7 +51,7 @@ func TestIntentionsWithWildcards(t *testing.T) {
 	b.fill("Source", "web")
 	b.fill("Destination", "my db"+enter)
 	b.confirm("Close", "has no effect", "!Allowed")
-	b.sees("dialog", "!Close")
+	b.act("//label[span='Destination']/input", "click", object{}) // Chromium gives the field the focus back, but not the caret
 	b.fill("Destination", "*"+enter)
 	b.sees("body", "Allowed web → *", "!has no effect")
 	b.open("services/web")

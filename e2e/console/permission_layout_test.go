@@ -35,7 +35,7 @@ func TestPermissionPagesFitWithLongNamesAndManyRows(t *testing.T) {
 		b.resize(width)
 		b.act("//option[@value='"+theme+"']", "click", object{})
 		fits := func(name string) {
-			const overflows = `return [document.documentElement, ...document.querySelectorAll('dialog')].some(e => e.scrollWidth > e.clientWidth)`
+			const overflows = `return [document.documentElement, ...document.querySelectorAll('dialog, .scroll:has(table)')].some(e => e.scrollWidth > e.clientWidth)`
 			if eval[bool](b, overflows) {
 				t.Errorf("%s is wider than %d pixels", name, width)
 			}
@@ -44,8 +44,8 @@ func TestPermissionPagesFitWithLongNamesAndManyRows(t *testing.T) {
 		for _, c := range []struct{ name, address, shows, button, asks string }{
 			{"tokens", "tokens", "New Consul token", "", ""},
 			{"policy", "policies/consul/" + long + "-0", "Lint", "Delete", "would lose"},
-			{"role", "roles/consul/" + role.ID, "more are found", "", ""},
-			{"token", "tokens/" + user.AccessorID, "more are found", "", ""},
+			{"role", "roles/consul/" + role.ID, "to find the others", "", ""},
+			{"token", "tokens/" + user.AccessorID, "to find the others", "", ""},
 			{"denials", "denials", "nightly", "", ""},
 			{"decision", "decisions/" + decision, "still denied", "Apply the fix…", "recorded use"},
 			{"intentions", "intentions", "overridden", "Delete PAYME0 → " + long, "will decide"},
@@ -54,7 +54,7 @@ func TestPermissionPagesFitWithLongNamesAndManyRows(t *testing.T) {
 			b.sees("main", c.shows, "!Loading")
 			fits(c.name)
 			if c.button != "" {
-				b.click(c.button)
+				b.act(fmt.Sprintf(`//button[normalize-space()='%s' or @aria-label='%[1]s']`, c.button), "value", object{"text": enter})
 				b.sees("dialog", c.asks, "!Loading")
 				fits(c.name + "-dialog")
 				b.press(escape)

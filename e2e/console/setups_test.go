@@ -76,6 +76,19 @@ func TestAReviewNamesTheDatacentersThatItDoesNotJudge(t *testing.T) {
 	b.sees(panel("Review"), "the use in dc1", "applies in dc2")
 	b.open("policies/consul/global-management?dc=dc2")
 	b.sees(panel("Review"), "the use in dc2", "applies in dc1")
+
+	// The index that the page has read in dc2 is not the primary's.
+	b.open("policies/consul/far?dc=dc2")
+	b.sees("h1", "far")
+	b.fill("Rules", `operator = "write"`)
+	b.click("Save")
+	b.sees("main", "Saved.")
+	b.open("policies/consul/far")
+	b.sees("textarea", "write")
+	b.sees(panel("Review"), "the use in dc1")
+	b.click("Delete")
+	b.confirm("Delete", "The holders and the use in dc2 are not judged")
+	b.sees("h1", "Policies")
 }
 
 func TestAPanelOutlivesARefusalThatIsCutShort(t *testing.T) {

@@ -44,6 +44,10 @@ func TestAFixChangesTheLeastText(t *testing.T) {
 		{acl.SubmitJob.On("dev"), `namespace "dev" { capabilities = ["read-job"] }`, `namespace "dev" { capabilities = ["submit-job", "read-job"] }`},
 		{acl.SubmitJob.On("dev"), `{"namespace": {"dev": {"policy": "read"}}}`, `{"namespace": {"dev": {"policy": "read", "capabilities": ["submit-job"]}}}`},
 		{
+			acl.VariableRead.At("dev", "p"), `namespace "dev" { policy = "deny" }`,
+			"namespace \"dev\" { capabilities = [] }\nnamespace \"dev\" { variables { path \"p\" { capabilities = [\"read\"] } } }\n",
+		},
+		{
 			acl.VariableRead.At("dev", "p"), `namespace "dev" { variables { path "p" { capabilities = ["deny"] } } }`,
 			`namespace "dev" { variables { path "p" { capabilities = ["read"] } } }`,
 		},

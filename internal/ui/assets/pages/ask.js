@@ -47,7 +47,7 @@ function ask(page) {
 function whoCan(page, question) {
   const feed = page.watch({ method: 'PUT', path: '/v1/muster/acl/who-can', body: needOf(question), needs, every: 15000 });
   const columns = {
-    Token: row => tokenLink(row.AccessorID, row.Description),
+    Token: row => h('div.wraps', tokenLink(row.AccessorID, row.Description)),
     API: row => row.API,
     Roles: row => row.Roles?.join(', ') ?? '—',
     By: row => (row.Rule && !row.JobNamespace ? cite(row) : row.Because),

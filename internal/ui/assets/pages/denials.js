@@ -52,10 +52,10 @@ function lacked({ Checks, Connection, Reason, Told }) {
 export function denialTable(page, feed, text) {
   const descriptions = descriptionsOf(page, feed, feed.data);
   const columns = {
-    Request: record => link(address.decision(record.ID), h('span.clip', record.Request)),
+    Request: record => h('div.wraps', link(address.decision(record.ID), h('span.clip', record.Request))),
     Effect: effect,
-    Lacked: lacked,
-    Token: record => caller(record, descriptions),
+    Lacked: record => h('div.wraps', lacked(record)),
+    Token: record => h('div.wraps', caller(record, descriptions)),
     Times: record => (record.Polling ? 'repeats' : number(record.Count)),
     Latest: record => when(record.Time),
   };

@@ -10,7 +10,7 @@ import { filterBox, table } from '../table.js';
 import { button, chips, heading, input, tick } from '../widgets.js';
 import { writesACLs } from './impact.js';
 
-const MAX_TICKS = 40;
+const MAX_TICKS = 20;
 export const API_NAMES = { consul: 'Consul', nomad: 'Nomad' };
 
 // What Nomad's API leaves to management tokens takes acl:write.
@@ -87,14 +87,15 @@ export function picker(page, api, draft, kind, ifAbsent) {
   const toggle = name => on => draft.set({ [kind]: on ? [...chosen, name].sort() : chosen.filter(other => other !== name) });
   const offered = namesOf(rows).filter(name => name.toLowerCase().includes(wanted.toLowerCase()));
   const stored = new Set(namesOf(rows));
-  const names = [...new Set([...draft.base[kind], ...chosen, ...offered.slice(0, MAX_TICKS)])].filter(name => !feed.loaded || stored.has(name)).sort();
+  // Those that are held come first. A tick stays in its place when it changes.
+  const names = [...new Set([...draft.base[kind], ...[...chosen, ...offered.slice(0, MAX_TICKS)].sort()])].filter(name => !feed.loaded || stored.has(name));
   const absent = name => notice('warn', h('code', name), ' does not exist, so it grants nothing. ', ifAbsent, ' ',
     button('Remove it', () => toggle(name)(false), { class: 'link', 'aria-label': 'Remove ' + name }));
   const isWaiting = !feed.loaded && !feed.failure;
-  return h('fieldset', h('legend', kind === 'roles' ? 'Roles' : 'Policies'),
+  return h('fieldset.picker', h('legend', kind === 'roles' ? 'Roles' : 'Policies'),
     feed.failure?.code === 'unknown-token' ? null : caveats(feed),
     rows.length > MAX_TICKS && input(wanted, text => page.update({ [kind]: text }), { type: 'search', placeholder: `Find among ${rows.length}`, 'aria-label': 'Find ' + kind }),
     isWaiting ? h('p.quiet', 'Loading…') : h('div.ticks', names.map(name => tick(name, chosen.includes(name), toggle(name))), feed.loaded && !rows.length && h('span.quiet', 'There are none.')),
-    offered.length > MAX_TICKS && h('p.quiet', `${offered.length - MAX_TICKS} more are found by typing a part of the name.`),
+    offered.length > MAX_TICKS && h('p.quiet', `These are ${MAX_TICKS} of ${offered.length}. Type a part of a name to find the others.`),
     chosen.filter(name => !names.includes(name)).map(absent));
 }

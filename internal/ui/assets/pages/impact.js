@@ -3,13 +3,14 @@
 import { all, call, session } from '../api.js';
 import { ask } from '../dialog.js';
 import { h } from '../dom.js';
-import { same } from '../merge.js';
 import { to, tokenLink } from '../links.js';
+import { same } from '../merge.js';
 import { notice } from '../panel.js';
 import { phrase } from '../rules.js';
-import { count } from '../widgets.js';
+import { count, number } from '../widgets.js';
 
 const MAX_ITEMS = 50; // in each list of a review
+const FIRST_USES = 3; // of a holder, shown unasked
 const MAX_NAMED = 8; // holders whose use is not on record
 
 export const writesACLs = [all('acl:write')];
@@ -49,15 +50,22 @@ const isWorrying = ({ holders, unjudged, failure }) => Boolean(failure) || unjud
 
 const holderLink = holder => tokenLink(holder.AccessorID, holder.Description);
 
+function uses(holder) {
+  const { Broken, Count } = holder;
+  const use = v => h('li', phrase(v));
+  return [
+    holderLink(holder), ` would lose ${count(Count, 'recorded use')}:`,
+    h('ul.uses', Broken.slice(0, FIRST_USES).map(use)),
+    Count > FIRST_USES && h('details', h('summary', `and ${number(Count - FIRST_USES)} more`),
+      h('ul.uses', Broken.slice(FIRST_USES).map(use), Count > Broken.length && h('li', '…'))),
+  ];
+}
+
 // broken shows what the holders would lose.
 export function broken(holders) {
   const hit = holders.filter(holder => holder.Count > 0);
   const unsure = holders.filter(holder => holder.MayLose && !holder.Complete);
   const own = holders.find(holder => holder.AccessorID === session.self.AccessorID && (holder.MayLose || holder.Count > 0));
-  const uses = holder => [
-    holderLink(holder), ` would lose ${count(holder.Count, 'recorded use')}:`,
-    h('ul', holder.Broken.map(v => h('li', phrase(v))), holder.Count > holder.Broken.length && h('li', '…')),
-  ];
   return [
     own && notice('bad', h('strong', 'This takes rights from the token that you are signed in with.'), ' You may not be able to undo it.'),
     hit.length > 0

@@ -18,7 +18,7 @@ const MAX_ARROWS = 16; // likewise
 
 const watchIntentions = page => page.watch({ api: 'consul', path: '/v1/connect/intentions', needs: [all('intention:read')] });
 
-const serviceLink = name => (name === '*' ? h('em.name', 'any service') : link(address.service(name), name));
+const serviceLink = name => (name === '*' ? h('em', 'any service') : link(address.service(name), name));
 
 const distinct = names => [...new Set(names)];
 
@@ -26,10 +26,15 @@ function permission({ Action, ...conditions }) {
   return h('li', badge(Action), ' ', h('code', JSON.stringify(conditions)));
 }
 
-// denies holds the intentions that deny, by foldedPair.
-function actionCell(row, denies) {
-  const beatenBy = row.Action !== 'deny' && denies.get(foldedPair(row));
-  if (beatenBy) return [badge('overridden', `${actionOf(row)}, overridden`), h('p.quiet', `${pairOf(beatenBy)} denies every letter case.`)];
+// An overrider is a deny for the same two names in another letter case.
+const pairCell = (row, overrider) => [
+  h('div.pair', serviceLink(row.SourceName), ' → ', serviceLink(row.DestinationName)),
+  row.Description && h('p.quiet', row.Description),
+  overrider && h('p', `${pairOf(overrider)} denies every letter case.`),
+];
+
+function actionCell(row, overrider) {
+  if (overrider) return badge('overridden', `${actionOf(row)}, overridden`);
   if (!row.Permissions) return badge(row.Action);
   return [badge('partial', actionOf(row)), h('details', h('summary', count(row.Permissions.length, 'permission')), h('ul.plain', row.Permissions.map(permission)))];
 }
@@ -37,18 +42,18 @@ function actionCell(row, denies) {
 function intentions(page) {
   const feed = watchIntentions(page);
   const { service } = page.params;
-  const rows = (feed.data ?? []).filter(row => !service || covers(row, row.SourceName, service) || covers(row, row.DestinationName, service));
+  const rows = feed.data ?? [];
+  const isShown = row => !service || covers(row, row.SourceName, service) || covers(row, row.DestinationName, service);
   const denies = new Map(feed.data?.filter(row => row.Action === 'deny').map(row => [foldedPair(row), row]));
+  const overriderOf = row => row.Action !== 'deny' && denies.get(foldedPair(row));
   const columns = {
-    Source: row => serviceLink(row.SourceName),
-    Action: row => actionCell(row, denies),
-    Destination: row => serviceLink(row.DestinationName),
+    Action: row => actionCell(row, overriderOf(row)),
+    'Source → destination': row => pairCell(row, overriderOf(row)),
     Precedence: row => row.Precedence,
-    Description: row => row.Description,
   };
-  const found = matching(page, rows, row => [Object.values(columns).map(show => show(row)), row.SourceName, row.DestinationName]);
+  const found = matching(page, rows, row => [Object.values(columns).map(show => show(row)), row.SourceName, row.DestinationName]).filter(isShown);
   const controls = row => actionsOf(page, feed, row).map(settings => action(page, settings));
-  const none = rows.length ? 'No intention matches the filter.' : `There are no intentions${service ? ' for this service' : ''}, so the default decides every connection.`;
+  const none = rows.some(isShown) ? 'No intention matches the filter.' : `There are no intentions${service ? ' for this service' : ''}, so the default decides every connection.`;
   return [
     heading('Intentions', { actions: filterBox(page, 'Filter intentions') }),
     box('Add an intention', adder(page)),

@@ -32,7 +32,7 @@ function tokens(page) {
     const policies = policyChips(page, api);
     return {
       columns: {
-        Token: token => tokenLink(token.AccessorID, titleOf(token)),
+        Token: token => h('div.wraps', tokenLink(token.AccessorID, titleOf(token))),
         Accessor: token => h('code', short(token.AccessorID)),
         Holds: token => h('span.chips', token.Type === 'management' && badge('warning', 'management'), policies(token.Policies), roleChips(api, token.Roles), chips(identities(token))),
         'Last used': token => (!used ? 'unknown' : used.get(token.AccessorID) ? when(used.get(token.AccessorID)) : 'not on record'),
