@@ -124,6 +124,7 @@ func (m *amendment) tryEach(r replacement, line int, test func([]placedRule) boo
 var (
 	lowerLevel       = regexp.MustCompile(`(?i)"(deny|read|list)"`)
 	denyWord         = regexp.MustCompile(`(?i)"deny"`)
+	denyItem         = regexp.MustCompile(`(?i),\s*"deny"|"deny"(\s*,\s*)?`)
 	denyingPolicy    = regexp.MustCompile(`(?i)("?)policy"?(\s*[=:]\s*)"deny"`)
 	policySetting    = regexp.MustCompile(`(?i)("?)policy"?(\s*[=:]\s*)"\w+"`)
 	capabilitiesList = regexp.MustCompile(`(?i)capabilities"?\s*[=:]\s*\[`)
@@ -148,7 +149,7 @@ func (m *amendment) widen(at int, resource Resource, access Access) bool {
 	edits := widenings(target.Rule, access)
 	grants := func(rule placedRule) bool { return slices.Contains(rule.Grants, access) }
 	if resource == NomadVariables && target.Resource == NomadNamespace { // its deny goes, and the namespace itself gains nothing
-		edits = []replacement{{denyingPolicy, "${1}capabilities${1}${2}[]"}, {denyWord, ""}}
+		edits = []replacement{{denyingPolicy, "${1}capabilities${1}${2}[]"}, {denyItem, ""}}
 		grants = func(placedRule) bool { return true }
 	}
 	test := func(after []placedRule) bool {
