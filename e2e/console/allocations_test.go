@@ -16,7 +16,7 @@ import (
 
 func TestAnAllocationsLogsAndAClientsTrueLoad(t *testing.T) {
 	t.Parallel()
-	consul, nomad := agenttest.StartBoth(t, agenttest.Deny, agenttest.NomadACL+agenttest.NomadClient)
+	consul, nomad := startBoth(t, agenttest.Deny, agenttest.NomadACL+agenttest.NomadClient)
 	defer nomad.StopJobs(root)
 	output, err := os.Create(filepath.Join(t.TempDir(), "output"))
 	if err != nil {

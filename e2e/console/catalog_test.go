@@ -8,8 +8,6 @@ import (
 	"testing"
 
 	consul "github.com/hashicorp/consul/api"
-
-	"muster/internal/agent/agenttest"
 )
 
 const (
@@ -19,7 +17,7 @@ const (
 
 func TestTheFilterFindsAnInstancesIDAndAnyTag(t *testing.T) {
 	t.Parallel()
-	a := agenttest.Start(t)
+	a := start(t)
 	tags := strings.Fields("a b c d e f g h i j k l m n o p seventeenth")
 	put(a.API, "/v1/catalog/register", consul.CatalogRegistration{Node: "n1", Address: "192.0.2.1", Service: &consul.AgentService{Service: "shop", ID: "i-42", Tags: tags}})
 	b := browse(t, a.API)
@@ -35,7 +33,7 @@ func TestTheFilterFindsAnInstancesIDAndAnyTag(t *testing.T) {
 
 func TestMaintenanceAndWhyAreShown(t *testing.T) {
 	t.Parallel()
-	a := agenttest.Start(t, `node_name = "alpha"`)
+	a := start(t, `node_name = "alpha"`)
 	put(a.API, "/v1/agent/service/register", `{"Name": "shop", "Port": 80}`)
 	b := browse(t, a.API)
 	b.open("services/shop")
@@ -57,7 +55,7 @@ func TestMaintenanceAndWhyAreShown(t *testing.T) {
 
 func TestNamesStayWholeAndOutputCanBeReached(t *testing.T) {
 	t.Parallel()
-	a := agenttest.Start(t)
+	a := start(t)
 	output := "Get \"http://10.120.33.201:28080/health\": dial tcp 10.120.33.201:28080: connect: connection refused " + strings.Repeat("x", 200)
 	put(a.API, "/v1/catalog/register", consul.CatalogRegistration{
 		Node: longNode, Address: "2001:db8:85a3::8a2e:370:7334",
@@ -94,7 +92,7 @@ func TestNamesStayWholeAndOutputCanBeReached(t *testing.T) {
 
 func TestAServicesRoutesAndSplitsAreDrawn(t *testing.T) {
 	t.Parallel()
-	a := agenttest.Start(t)
+	a := start(t)
 	register(a.API, "n1", "shop", "passing", "v1")
 	for _, entry := range []string{
 		`{"Kind": "proxy-defaults", "Name": "global", "Config": {"protocol": "http"}}`,

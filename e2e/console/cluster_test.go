@@ -27,7 +27,7 @@ func register(a agenttest.API, node, service, status, output string) {
 func TestNamesAndValuesStayText(t *testing.T) {
 	t.Parallel()
 	const markup = `<img src=x onerror=alert(1)>"'#?%41`
-	a := agenttest.Start(t, agenttest.Deny)
+	a := start(t, agenttest.Deny)
 	register(a.API, markup, markup, "critical", markup)
 	name := url.PathEscape(markup)
 	put(a.API, "/v1/kv/"+name, markup)
@@ -54,7 +54,7 @@ func TestNamesAndValuesStayText(t *testing.T) {
 
 func TestTenThousandInstancesDrawOneSheetAndWorkByKeyboard(t *testing.T) {
 	t.Parallel()
-	a := agenttest.Start(t)
+	a := start(t)
 	for node := range 100 {
 		name := fmt.Sprintf("node-%02d", node)
 		ops := consul.TxnOps{{Node: &consul.NodeTxnOp{Verb: consul.NodeSet, Node: consul.Node{Node: name, Address: "192.0.2.1"}}}}
@@ -82,7 +82,7 @@ func TestTenThousandInstancesDrawOneSheetAndWorkByKeyboard(t *testing.T) {
 
 func TestThemesAndANarrowWindow(t *testing.T) {
 	t.Parallel()
-	a := agenttest.Start(t, agenttest.Deny)
+	a := start(t, agenttest.Deny)
 	register(a.API, "a-node-with-a-rather-long-name.eu-west-1.example.com", "billing", "critical", "connection refused")
 	b := browse(t, a.API)
 	b.signIn(root)

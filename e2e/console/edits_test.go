@@ -14,15 +14,15 @@ const accessor = "aaaaaaaa-1111-2222-3333-444444444444"
 
 func TestAnEditKeepsWhatItsFormDoesNotShow(t *testing.T) {
 	t.Parallel()
-	consul, nomad := agenttest.StartBoth(t, agenttest.Deny, agenttest.NomadACL)
+	consul, nomad := startBoth(t, agenttest.Deny, agenttest.NomadACL)
 	b := browse(t, consul.API)
 	b.signIn(root)
 
 	put(consul.API, "/v1/connect/intentions/exact?source=web&destination=db", `{"Action": "allow", "Description": "why", "Meta": {"owner": "shop"}}`)
 	b.open("intentions")
 	b.click("Change web → db to deny")
-	b.answer("to deny", "accept")
-	b.sees("main", "Denied web → db")
+	b.confirm("Change to deny")
+	b.sees(".announcement", "Denied web → db")
 	consul.Do(root, "GET", "/v1/connect/intentions", nil).Want(http.StatusOK, `"deny"`, `"why"`, `"owner": "shop"`)
 
 	put(consul.API, "/v1/config", `{"Kind": "service-defaults", "Name": "site", "Protocol": "http"}`)
@@ -34,7 +34,7 @@ func TestAnEditKeepsWhatItsFormDoesNotShow(t *testing.T) {
 	b.open("intentions")
 	b.sees("main", "by request")
 	b.click("Change edge → site to deny")
-	b.answer("removes its 1 permission", "dismiss")
+	b.confirm("Cancel", "removes its 1 permission")
 	consul.Do(root, "GET", "/v1/connect/intentions", nil).Want(http.StatusOK, "/public")
 
 	put(consul.API, "/v1/acl/policy", `{"Name": "far", "Datacenters": ["dc1", "dc9"], "Rules": "# one\r\n# two"}`)
@@ -62,7 +62,7 @@ func TestAnEditKeepsWhatItsFormDoesNotShow(t *testing.T) {
 func TestLookingAtTokensFetchesNoSecret(t *testing.T) {
 	t.Parallel()
 	const secret = "bbbbbbbb-1111-2222-3333-444444444444"
-	consul, nomad := agenttest.StartBoth(t, agenttest.Deny, agenttest.NomadACL)
+	consul, nomad := startBoth(t, agenttest.Deny, agenttest.NomadACL)
 	put(nomad, "/v1/acl/token", `{"AccessorID": "`+accessor+`", "SecretID": "`+secret+`", "Name": "ci", "Type": "client", "Policies": ["p"]}`)
 	b := browse(t, consul.API)
 	b.signIn(root)

@@ -15,7 +15,7 @@ import (
 
 func TestAKeyIsSavedWithCheckAndSet(t *testing.T) {
 	t.Parallel()
-	a := agenttest.Start(t)
+	a := start(t)
 	const key = "/v1/kv/app/my%20port%3F"
 	put(a.API, key+"?flags=18446744073709551615", "one\r\ntwo")
 	put(a.API, "/v1/kv/app/binary", "\xff\x00")
@@ -52,7 +52,7 @@ func TestAKeyIsSavedWithCheckAndSet(t *testing.T) {
 
 func TestGoingBackFromAFieldThatHasBeenTypedIn(t *testing.T) {
 	t.Parallel()
-	b := browse(t, agenttest.Start(t).API)
+	b := browse(t, start(t).API)
 	b.open("keys")
 	b.click("New key")
 	b.fill("Value", "unsaved")
@@ -62,7 +62,7 @@ func TestGoingBackFromAFieldThatHasBeenTypedIn(t *testing.T) {
 
 func TestAPanelNamesWhatItsTokenLacks(t *testing.T) {
 	t.Parallel()
-	a := agenttest.Start(t, agenttest.Deny)
+	a := start(t, agenttest.Deny)
 	register(a.API, "n1", "db", "passing", "")
 	put(a.API, "/v1/kv/app/port", "80")
 	put(a.API, "/v1/kv/secret", "x")
@@ -121,7 +121,7 @@ func putKeys(a agenttest.API, pattern string, n int) {
 
 func TestAFolderOfManyKeysIsPagedAndFiltered(t *testing.T) {
 	t.Parallel()
-	a := agenttest.Start(t)
+	a := start(t)
 	putKeys(a.API, "app/key-%06d", 100_000)
 	deep := "app/" + strings.Repeat(longName+"/", 5) + "Password"
 	put(a.API, "/v1/kv/"+deep, "")
@@ -144,7 +144,7 @@ func TestAFolderOfManyKeysIsPagedAndFiltered(t *testing.T) {
 
 func TestAFolderIsDeletedAfterItsKeysAreCounted(t *testing.T) {
 	t.Parallel()
-	a := agenttest.Start(t)
+	a := start(t)
 	putKeys(a.API, "app/"+longName+"/"+longName+"/%d", 7)
 	put(a.API, "/v1/kv/app-old/port", "")
 	put(a.API, "/v1/kv/app", "")
@@ -167,7 +167,7 @@ func TestAFolderIsDeletedAfterItsKeysAreCounted(t *testing.T) {
 
 func TestTypedTextOutlastsTheToken(t *testing.T) {
 	t.Parallel()
-	a := agenttest.Start(t, agenttest.Deny)
+	a := start(t, agenttest.Deny)
 	put(a.API, "/v1/kv/app/motd?flags=7", "one\r\n")
 	writer := a.Token("writer", `key_prefix "" { policy = "write" }`)
 	self, _, err := a.Client(writer).ACL().TokenReadSelf(nil)
@@ -193,7 +193,7 @@ func TestTypedTextOutlastsTheToken(t *testing.T) {
 
 func TestKeepingMineKeepsTheFlags(t *testing.T) {
 	t.Parallel()
-	a := agenttest.Start(t)
+	a := start(t)
 	const key = "/v1/kv/motd"
 	put(a.API, key+"?flags=1", "one\r\n")
 	b := browse(t, a.API)
@@ -223,7 +223,7 @@ func TestKeepingMineKeepsTheFlags(t *testing.T) {
 
 func TestARefusalIsInViewBelowItsButton(t *testing.T) {
 	t.Parallel()
-	a := agenttest.Start(t)
+	a := start(t)
 	put(a.API, "/v1/kv/motd", "")
 	b := browse(t, a.API)
 	b.open("key/motd")

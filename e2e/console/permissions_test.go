@@ -13,7 +13,7 @@ const appRules = "service_prefix \"\" { policy = \"read\" }\nkey_prefix \"app/\"
 
 func TestFromADenialToTheRightPolicy(t *testing.T) {
 	t.Parallel()
-	a := agenttest.Start(t, agenttest.Deny)
+	a := start(t, agenttest.Deny)
 	app := a.Token("app", appRules)
 	b := browse(t, a.API)
 	b.signIn(root)
@@ -36,7 +36,7 @@ func TestFromADenialToTheRightPolicy(t *testing.T) {
 	b.fill("Rules", `key "app/" { policy = "write" }`)
 	b.sees(panel("Review"), "exact-name", "gains", "loses", `key:read on "app/host"`)
 	b.click("Save")
-	b.answer("would break", "dismiss")
+	b.confirm("Cancel", "would lose 1 recorded use")
 	a.Do(app, "GET", "/v1/kv/app/host", nil).Want(http.StatusNotFound)
 	b.fill("Rules", "# mended\n"+appRules+fix)
 	b.sees(panel("Review"), "Nothing in the recorded use of its 1 holder", `"app/port"`)
@@ -51,7 +51,7 @@ func TestFromADenialToTheRightPolicy(t *testing.T) {
 
 func TestANewRuleThatOutranksAnotherPolicyWouldBreak(t *testing.T) {
 	t.Parallel()
-	a := agenttest.Start(t, agenttest.Deny)
+	a := start(t, agenttest.Deny)
 	a.Token("wide", `key_prefix "" { policy = "write" }`)
 	a.Token("extra", `node_prefix "" { policy = "read" }`)
 	var both struct{ SecretID string }
@@ -66,7 +66,7 @@ func TestANewRuleThatOutranksAnotherPolicyWouldBreak(t *testing.T) {
 
 func TestTokensRolesAndWhoCan(t *testing.T) {
 	t.Parallel()
-	consul, nomad := agenttest.StartBoth(t, agenttest.Deny, agenttest.NomadACL)
+	consul, nomad := startBoth(t, agenttest.Deny, agenttest.NomadACL)
 	b := browse(t, nomad)
 	b.signIn(root)
 	for _, c := range []struct {
@@ -111,7 +111,7 @@ func TestTokensRolesAndWhoCan(t *testing.T) {
 		c.api.Do(secret, "GET", c.allowed, nil).Want(http.StatusOK)
 		b.sees("body", "!"+secret)
 		b.click("Delete")
-		b.answer("Delete this token", "accept")
+		b.confirm("Delete", "Delete the token off duty")
 		b.sees("h1", "Tokens")
 		c.api.Do(secret, "GET", c.allowed, nil).Want(http.StatusForbidden)
 	}

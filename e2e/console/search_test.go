@@ -54,7 +54,7 @@ func runSleeper(nomad agenttest.API, id, services string) string {
 
 func TestOneSearchCoversBothAPIsByKeyboard(t *testing.T) {
 	t.Parallel()
-	a, nomad := agenttest.StartBoth(t, agenttest.Deny, agenttest.NomadACL+agenttest.NomadClient)
+	a, nomad := startBoth(t, agenttest.Deny, agenttest.NomadACL+agenttest.NomadClient)
 	defer nomad.StopJobs(root)
 	runSleeper(nomad, "shop", `{"Name": "shop-api", "Provider": "nomad", "PortLabel": "http"}`)
 	register(a.API, longNode, "shop-"+longName, "critical", "refused")
@@ -96,7 +96,7 @@ func TestOneSearchCoversBothAPIsByKeyboard(t *testing.T) {
 
 func TestLinksForConsulsAndNomadsUIsAndShortIDs(t *testing.T) {
 	t.Parallel()
-	a, nomad := agenttest.StartBoth(t, agenttest.Deny, agenttest.NomadACL+agenttest.NomadClient)
+	a, nomad := startBoth(t, agenttest.Deny, agenttest.NomadACL+agenttest.NomadClient)
 	defer nomad.StopJobs(root)
 	id := runSleeper(nomad, "shop", "")
 	var alloc struct{ NodeID, EvalID string }
@@ -149,7 +149,7 @@ func TestLinksForConsulsAndNomadsUIsAndShortIDs(t *testing.T) {
 
 func TestAJobsServiceShowsItsChecksAndCanBeDeleted(t *testing.T) {
 	t.Parallel()
-	a, nomad := agenttest.StartBoth(t, agenttest.Deny, agenttest.NomadACL+agenttest.NomadClient)
+	a, nomad := startBoth(t, agenttest.Deny, agenttest.NomadACL+agenttest.NomadClient)
 	defer nomad.StopJobs(root)
 	runSleeper(nomad, "shop", `{"Name": "plain", "Provider": "nomad", "PortLabel": "http"},
 		{"Name": "api", "Provider": "nomad", "Address": "127.0.0.1", "PortLabel": "http", "Tags": ["blue"],

@@ -13,7 +13,7 @@ import (
 
 func TestADatacenterIsShownOnNomadsPort(t *testing.T) {
 	t.Parallel()
-	consul, nomad := agenttest.StartBoth(t, agenttest.Deny, agenttest.NomadACL)
+	consul, nomad := startBoth(t, agenttest.Deny, agenttest.NomadACL)
 	consul.Do("", "PUT", "/v1/kv/a", "").Want(http.StatusForbidden)
 	b := browse(t, nomad)
 	b.signIn(root)
@@ -53,7 +53,7 @@ func TestAnAgentThatFallsSilentIsNoticed(t *testing.T) {
 
 func TestTheDefaultPolicyAllowsANomadTokenToo(t *testing.T) {
 	t.Parallel()
-	consul, nomad := agenttest.StartBoth(t, `acl { enabled = true, default_policy = "allow", tokens { initial_management = "`+root+`" } }`, agenttest.NomadACL)
+	consul, nomad := startBoth(t, `acl { enabled = true, default_policy = "allow", tokens { initial_management = "`+root+`" } }`, agenttest.NomadACL)
 	var token struct{ AccessorID, SecretID string }
 	put(nomad, "/v1/acl/token", `{"Type": "client", "Policies": ["absent"]}`).Into(&token)
 	consul.Do(token.SecretID, "PUT", "/v1/kv/a", "").Want(http.StatusOK)
@@ -76,11 +76,24 @@ func TestAReviewNamesTheDatacentersThatItDoesNotJudge(t *testing.T) {
 	b.sees(panel("Review"), "the use in dc1", "applies in dc2")
 	b.open("policies/consul/global-management?dc=dc2")
 	b.sees(panel("Review"), "the use in dc2", "applies in dc1")
+
+	// The index that the page has read in dc2 is not the primary's.
+	b.open("policies/consul/far?dc=dc2")
+	b.sees("h1", "far")
+	b.fill("Rules", `operator = "write"`)
+	b.click("Save")
+	b.sees("main", "Saved.")
+	b.open("policies/consul/far")
+	b.sees("textarea", "write")
+	b.sees(panel("Review"), "the use in dc1")
+	b.click("Delete")
+	b.confirm("Delete", "The holders and the use in dc2 are not judged")
+	b.sees("h1", "Policies")
 }
 
 func TestAPanelOutlivesARefusalThatIsCutShort(t *testing.T) {
 	t.Parallel()
-	a := agenttest.Start(t, agenttest.Deny)
+	a := start(t, agenttest.Deny)
 	b := browse(t, a.API)
 	b.open("keys")
 	b.sees("h1", "Keys")

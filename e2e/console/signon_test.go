@@ -14,7 +14,7 @@ import (
 
 func TestSingleSignOnOnEitherPort(t *testing.T) {
 	t.Parallel()
-	consul, nomad := agenttest.StartBoth(t, agenttest.Deny, agenttest.NomadACL)
+	consul, nomad := startBoth(t, agenttest.Deny, agenttest.NomadACL)
 	provider := oidctest.Start(t)
 	put(consul.API, "/v1/acl/auth-method", fmt.Sprintf(`{"Name": "sso", "DisplayName": "Work", "Type": "oidc", "MaxTokenTTL": "1h", "Config": %s}`, provider.Config("http://127.0.0.1/ui/")))
 	consul.Token("keys", `key_prefix "" { policy = "read" }`)

@@ -62,7 +62,7 @@ func runScript(nomad agenttest.API, job, script string) string {
 
 // startScheduler runs an agent with both APIs, ACLs and a client, and signs in on Consul's port.
 func startScheduler(t *testing.T) (*browser, agenttest.API) {
-	consul, nomad := agenttest.StartBoth(t, agenttest.Deny, agenttest.NomadACL+agenttest.NomadClient)
+	consul, nomad := startBoth(t, agenttest.Deny, agenttest.NomadACL+agenttest.NomadClient)
 	b := browse(t, consul.API)
 	b.signIn(root)
 	return b, nomad
