@@ -185,6 +185,7 @@ resources { memory = %d }
 	b.click("shop")
 	b.sees(panel("Job"), "2 running", "!deploying", "!stopping")
 	b.click("Stop")
+	b.sees("dialog[open]", "Stop shop?")
 	b.press(escape)
 	b.sees("button:focus", "Stop")
 	b.press(enter)

@@ -73,7 +73,6 @@ func (a *Agent) addScheduler(c *config.Config, metrics *telemetry.Metrics) error
 		Settings:      c.Scheduler.Server, ConsulIdentities: c.Scheduler.Consul.ConsulDefaults, VaultIdentity: c.Scheduler.Vault.DefaultIdentity, Vault: c.Scheduler.Vault.ForPlans(),
 	})
 	a.add(n.router, n.scheduler.Feature)
-	n.router.Add(diagnose.HealthRoutes()...)
 	a.addWhy(wire.Nomad, diagnose.Routes(a.why))
 	if c.Scheduler.Client.Enabled {
 		if err := a.startClient(c); err != nil {

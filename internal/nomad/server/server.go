@@ -16,6 +16,7 @@ import (
 	"muster/internal/nomad/server/alloc"
 	"muster/internal/nomad/server/csi"
 	"muster/internal/nomad/server/deploy"
+	"muster/internal/nomad/server/diagnose"
 	"muster/internal/nomad/server/drain"
 	"muster/internal/nomad/server/gc"
 	"muster/internal/nomad/server/hostvolume"
@@ -100,6 +101,7 @@ func New(c Config) *Scheduler {
 	heartbeats := node.NewHeartbeats(c.Server, s.HeartbeatSettings, introductions, c.Logger)
 	exchange := relay.NewExchange()
 	variables := variable.New(ring)
+	overviews := diagnose.NewOverviews()
 	storage := csi.New(c.Server, c.Logger)
 	return &Scheduler{Heartbeats: heartbeats, Feature: route.Feature{
 		Routes: slices.Concat(
@@ -123,7 +125,8 @@ func New(c Config) *Scheduler {
 			rotation.Routes(ring),
 			variables.Routes(),
 			stream.New(c.Server, s.EventSettings).Routes(),
-			search.Routes(c.SearchSources),
+			overviews.Routes(),
+			search.Routes(overviews, c.SearchSources),
 		),
 		LeaderTasks: []cluster.LeaderTask{
 			settings.LeaderTask(c.Server, s.Defaults),

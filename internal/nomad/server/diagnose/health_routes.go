@@ -41,14 +41,21 @@ type cachedHealth struct {
 	at    time.Time
 }
 
-// overviews keeps each job's health until the job changes, so that a list reads only the allocations of those that have.
-type overviews struct {
+// Overviews keeps each job's health until the job changes, so that a list reads only the allocations of those that have.
+type Overviews struct {
 	cache *lru.Cache[state.JobRef, cachedHealth]
 }
 
-// HealthRoutes returns the routes that show jobs with their health, for the Nomad API.
-func HealthRoutes() []route.Route {
-	o := overviews{lru.New[state.JobRef, cachedHealth](maxCachedJobs)}
+// NewOverviews returns an Overviews that knows no job yet.
+func NewOverviews() Overviews { return Overviews{lru.New[state.JobRef, cachedHealth](maxCachedJobs)} }
+
+// Condition returns how a job is doing. It is for a caller that may read the job.
+func (o Overviews) Condition(s *store.Snapshot, j *state.Job) Condition {
+	return o.health(s, j).Condition
+}
+
+// Routes returns the routes that show jobs with their health.
+func (o Overviews) Routes() []route.Route {
 	return []route.Route{{
 		Pattern: "GET /v1/muster/jobs", Doc: "List jobs without their launches, or the launches of a `?parent`; with read-job, each with its health",
 		Filters: []acl.Permission{acl.ListJobs}, RevealsMore: []acl.Permission{acl.ReadJob}, Handle: o.list,
@@ -57,7 +64,7 @@ func HealthRoutes() []route.Route {
 	}}
 }
 
-func (o overviews) list(r *route.Request) (any, error) {
+func (o Overviews) list(r *route.Request) (any, error) {
 	scope, err := authz.ListScope(r, acl.ListJobs)
 	if err != nil {
 		return nil, err
@@ -78,7 +85,7 @@ func (o overviews) list(r *route.Request) (any, error) {
 	return rows, nil
 }
 
-func (o overviews) read(r *route.Request) (any, error) {
+func (o Overviews) read(r *route.Request) (any, error) {
 	j := state.GetJob(r.State, job.RefInPath(r))
 	if j == nil {
 		return nil, state.ErrJobNotFound
@@ -87,7 +94,7 @@ func (o overviews) read(r *route.Request) (any, error) {
 	return o.of(r.State, j, true), nil
 }
 
-func (o overviews) of(s *store.Snapshot, j *state.Job, readable bool) JobOverview {
+func (o Overviews) of(s *store.Snapshot, j *state.Job, readable bool) JobOverview {
 	spec := j.Current(s).Spec
 	view := JobOverview{
 		ID: j.ID, Namespace: j.Namespace, Type: j.Type, Status: j.Status, ParentID: j.ParentID,
@@ -106,7 +113,7 @@ func (o overviews) of(s *store.Snapshot, j *state.Job, readable bool) JobOvervie
 	return view
 }
 
-func (o overviews) health(s *store.Snapshot, j *state.Job) Health {
+func (o Overviews) health(s *store.Snapshot, j *state.Job) Health {
 	if j.IsParent() {
 		return o.parentHealth(s, j)
 	}
@@ -122,7 +129,7 @@ func (o overviews) health(s *store.Snapshot, j *state.Job) Health {
 }
 
 // parentHealth goes by the latest launch, as `muster why` does.
-func (o overviews) parentHealth(s *store.Snapshot, j *state.Job) Health {
+func (o Overviews) parentHealth(s *store.Snapshot, j *state.Job) Health {
 	if j.Stopped {
 		return Health{Condition: Stopped}
 	}

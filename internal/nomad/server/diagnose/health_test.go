@@ -14,7 +14,6 @@ import (
 
 func TestAJobsHealthFollowsItsAllocations(t *testing.T) {
 	c := servertest.New(t)
-	c.Router.Add(diagnose.HealthRoutes()...)
 	c.AddNode("one")
 	want := func(id string, condition diagnose.Condition, allocs diagnose.AllocCounts, reason string) {
 		t.Helper()
@@ -61,9 +60,12 @@ func TestAJobsHealthFollowsItsAllocations(t *testing.T) {
 	c.Report(api.AllocClientStatusFailed, c.Active(launches[0].ID)...)
 	want("nightly", diagnose.Degraded, diagnose.AllocCounts{}, "in its latest launch, 1 allocation failed")
 
+	c.Do(routetest.Root, "GET", "/v1/muster/search?q=failing&kind=jobs", nil).Want(http.StatusOK, `"Count":3`)
+
 	lister := c.Token(`namespace "default" { capabilities = ["list-jobs"] }`)
 	list := string(c.Do(lister, "GET", "/v1/muster/jobs?namespace=*", nil).Want(http.StatusOK, "nightly").Body)
-	if strings.Contains(list, "Health") || strings.Contains(list, "NextLaunch") || strings.Contains(list, "periodic-") {
+	list += string(c.Do(lister, "GET", "/v1/muster/search?q=system", nil).Want(http.StatusOK, "active").Body)
+	if strings.Contains(list, "failing") || strings.Contains(list, "Health") || strings.Contains(list, "NextLaunch") || strings.Contains(list, "periodic-") {
 		t.Errorf("a token that may only list jobs got %s", list)
 	}
 }

@@ -18,6 +18,7 @@ import (
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
 	"muster/internal/nomad/authz"
+	"muster/internal/nomad/server/diagnose"
 )
 
 const (
@@ -26,7 +27,7 @@ const (
 )
 
 // Routes returns the routes for searches. Muster's own also looks in others.
-func Routes(others []Source) []route.Route {
+func Routes(jobs diagnose.Overviews, others []Source) []route.Route {
 	var permissions []acl.Permission
 	for _, k := range kinds {
 		if !slices.Contains(permissions, k.permission) {
@@ -37,7 +38,7 @@ func Routes(others []Source) []route.Route {
 		Pattern: "PUT /v1/search", Doc: "Find objects by the start of their IDs", Filters: permissions, MaxBody: maxBody, Handle: byPrefix,
 	}, {
 		Pattern: "PUT /v1/search/fuzzy", Doc: "Find objects by any part of their names", Filters: permissions, MaxBody: maxBody, Handle: fuzzy,
-	}, wordsRoute(others)}
+	}, wordsRoute(jobs, others)}
 }
 
 // A query is a request of either route.

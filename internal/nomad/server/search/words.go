@@ -12,6 +12,7 @@ import (
 	"muster/internal/api/route"
 	"muster/internal/nomad/authz"
 	"muster/internal/nomad/server/csi"
+	"muster/internal/nomad/server/diagnose"
 	"muster/internal/nomad/server/service"
 	"muster/internal/nomad/server/state"
 	"muster/internal/nomad/server/variable"
@@ -22,9 +23,9 @@ import (
 type Source = words.Source
 
 // wordsRoute returns Muster's own search. Unlike Nomad's, it covers every namespace unless the request names one.
-func wordsRoute(others []Source) route.Route {
+func wordsRoute(jobs diagnose.Overviews, others []Source) route.Route {
 	return words.Route(append([]Source{
-		source("jobs", kindOf(contexts.Jobs), findJobs),
+		source("jobs", kindOf(contexts.Jobs), func(f *finder) { findJobs(f, jobs) }),
 		source("allocations", kindOf(contexts.Allocs), findAllocs),
 		source("clients", kindOf(contexts.Nodes), findClients),
 		source("deployments", kindOf(contexts.Deployments), findDeployments),
@@ -84,18 +85,23 @@ func wordIf(holds bool, word string) string {
 	return ""
 }
 
-func findJobs(f *finder) {
+func findJobs(f *finder, jobs diagnose.Overviews) {
 	for j := range state.Jobs.Scan(f.r.State, "") {
 		if !f.includes(j.Namespace, j.ID) {
 			continue
 		}
 		is := states{j.Status, wordIf(j.Periodic, "periodic"), wordIf(j.Parameterized, "parameterized")}
-		if j.Stopped {
-			is[0] = "stopped"
+		switch {
+		case f.r.Allows(acl.ReadJob.OnStored(j.Namespace)):
+			is[0] = string(jobs.Condition(f.r.State, j))
+		case j.Stopped:
+			is[0] = string(diagnose.Stopped)
+		case j.Status == state.JobRunning: // which says only that it is meant to run
+			is[0] = "active"
 		}
 		f.Name(j.ID)
 		f.State(is[:]...)
-		f.State(j.Status, j.Type)
+		f.State(j.Type, wordIf(j.Stopped, string(diagnose.Stopped)), wordIf(j.Status != state.JobRunning, j.Status))
 		f.EndRow(func() words.Result { return words.Result{Name: j.ID, Namespace: j.Namespace, States: is.list()} })
 	}
 }

@@ -68,7 +68,7 @@ function failing(page) {
     Check: check => check.Name || check.CheckID,
     Service: check => (check.ServiceName ? link(address.service(check.ServiceName), check.ServiceName) : '—'),
     Node: check => link(address.node(check.Node), check.Node),
-    Output: check => h('span.clip', outputOf(check)),
+    Output: check => outputOf(check) && h('pre.output', outputOf(check)),
   };
   return panel('Failing checks', feed, () => table(page, { name: 'checks', feed, columns, size: 8, none: 'Every check passes.' }));
 }
