@@ -41,6 +41,10 @@ func (l *Log) Record(d guard.Denial) string {
 	bytes := record.trim()
 	l.tally.add(d)
 	if id, repeated := l.records.repeats(&record); repeated {
+		// With no Told, records are grouped by what the caller was not told. The same ID twice would confirm a guess at that.
+		if record.Told == "" {
+			return record.ID
+		}
 		return id
 	}
 	l.records.add(record, bytes)
