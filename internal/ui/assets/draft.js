@@ -47,7 +47,7 @@ class Draft {
   }
 
   get #place() {
-    return `${session.datacenter}/${this.page.path}`;
+    return JSON.stringify([session.datacenter, this.page.params.namespace ?? 'default', this.page.path]);
   }
 
   // putAside keeps the draft in the tab while the user signs in. It returns false if there is no room.

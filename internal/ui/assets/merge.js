@@ -2,7 +2,7 @@
 
 export const same = (a, b) => JSON.stringify(a) === JSON.stringify(b);
 
-const isObject = value => value?.constructor === Object;
+const isObject = value => typeof value === 'object' && value !== null && !Array.isArray(value);
 const own = (object, key) => (Object.hasOwn(object, key) ? object[key] : undefined);
 
 // merge returns both edits of base in one. An object is merged key by key, and a list as a sorted set of names.

@@ -1,7 +1,7 @@
 // What can be done to a job from its page.
 
 import { toolbar } from '../action.js';
-import { call, inNamespace, parseExactly, path } from '../api.js';
+import { call, Failure, inNamespace, parseExactly, path } from '../api.js';
 import { toBase64 } from '../base64.js';
 import { h } from '../dom.js';
 import { address, link, to } from '../links.js';
@@ -73,7 +73,11 @@ function stop(page, job, overview) {
 const purge = (page, job) => ({
   label: 'Purge', tone: 'danger', needs: [submitOr('purge-job', job.Namespace)], title: `Purge ${job.ID}?`,
   body: () => h('p', `In the namespace ${job.Namespace}. ${PURGED}`),
-  run: () => deregister(page, job, true),
+  run: async () => {
+    const now = await call(ofJob(job, ''));
+    if (!now.Stop) throw new Failure('Nothing was purged: someone else has started this job.');
+    return deregister(page, job, true);
+  },
 });
 
 function scale(job) {

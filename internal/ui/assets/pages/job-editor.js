@@ -44,7 +44,11 @@ function editJob(page, ID, Namespace = 'default') {
   const origin = draft => {
     const { version, current } = draft.last ?? {};
     const asJSON = page.params.as === 'json';
-    const other = button(asJSON ? 'Edit the job file instead' : 'Edit it as JSON instead', () => page.remember({ as: asJSON ? '' : 'json' }), { class: 'link', disabled: draft.edited });
+    const change = () => {
+      page.state.draft = null; // both forms have one version, so this draft would not follow
+      page.remember({ as: asJSON ? '' : 'json' });
+    };
+    const other = button(asJSON ? 'Edit the job file instead' : 'Edit it as JSON instead', change, { class: 'link', disabled: draft.edited });
     if (version === undefined) return h('p.quiet', 'This is the job as the servers have it. ', asJSON ? other : 'They keep no job file for it.');
     if (version === current) return h('p.quiet', `This is the file of version ${version}. `, other);
     return notice('warn', `This is the file of version ${version}. The job has changed without one since, as by scaling, and the plan will show what this would undo. `, other);
