@@ -42,12 +42,8 @@ type browser struct {
 
 // browse is browseAt for an agent's API. A trio is reached over HTTPS, and loses its leader once the first page is open.
 func browse(t *testing.T, agent agenttest.API) *browser {
-	f, ok := fronts.Load(agent.Ports.HTTP)
-	if !ok {
-		return browseAt(t, agent.URL())
-	}
-	b := browseAt(t, f.(front).url)
-	b.opened = f.(front).loseLeader
+	b := browseAt(t, originOf(agent))
+	b.opened = func() { loseLeader(agent) }
 	return b
 }
 

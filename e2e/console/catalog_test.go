@@ -33,7 +33,7 @@ func TestTheFilterFindsAnInstancesIDAndAnyTag(t *testing.T) {
 
 func TestMaintenanceAndWhyAreShown(t *testing.T) {
 	t.Parallel()
-	a := start(t, `node_name = "alpha"`)
+	a := start(t)
 	put(a.API, "/v1/agent/service/register", `{"Name": "shop", "Port": 80}`)
 	b := browse(t, a.API)
 	b.open("services/shop")

@@ -28,6 +28,7 @@ func TestNamesAndValuesStayText(t *testing.T) {
 	t.Parallel()
 	const markup = `<img src=x onerror=alert(1)>"'#?%41`
 	a := start(t, agenttest.Deny)
+	loseLeader(a.API)
 	register(a.API, markup, markup, "critical", markup)
 	name := url.PathEscape(markup)
 	put(a.API, "/v1/kv/"+name, markup)

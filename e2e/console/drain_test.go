@@ -27,7 +27,7 @@ const nodeOperator = `node { policy = "write" }
 
 func TestAClientIsDrainedAfterItsDryRun(t *testing.T) {
 	t.Parallel()
-	consul, nomad := startBoth(t, agenttest.Deny, agenttest.NomadACL+agenttest.NomadClient)
+	consul, nomad := agenttest.StartBoth(t, agenttest.Deny, agenttest.NomadACL+agenttest.NomadClient) // its second client has no certificate for a trio
 	defer nomad.StopJobs(root)
 	idle := func(count int) object {
 		return object{"Count": count, "Tasks": []object{shellTask("work", idleScript)}}

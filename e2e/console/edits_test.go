@@ -23,7 +23,7 @@ func TestAnEditKeepsWhatItsFormDoesNotShow(t *testing.T) {
 	b.click("Change web → db to deny")
 	b.confirm("Change to deny")
 	b.sees(".announcement", "Denied web → db")
-	consul.Do(root, "GET", "/v1/connect/intentions", nil).Want(http.StatusOK, `"deny"`, `"why"`, `"owner": "shop"`)
+	consul.Do(root, "GET", "/v1/connect/intentions?pretty", nil).Want(http.StatusOK, `"deny"`, `"why"`, `"owner": "shop"`)
 
 	put(consul.API, "/v1/config", `{"Kind": "service-defaults", "Name": "site", "Protocol": "http"}`)
 	put(consul.API, "/v1/connect/intentions/exact?source=edge&destination=site", `{"Permissions": [{"Action": "allow", "HTTP": {"PathPrefix": "/public"}}]}`)
@@ -55,7 +55,7 @@ func TestAnEditKeepsWhatItsFormDoesNotShow(t *testing.T) {
 	b.click("global-management")
 	b.click("Save")
 	b.sees("main", "Saved.")
-	consul.Do(root, "GET", "/v1/acl/token/"+accessor, nil).
+	consul.Do(root, "GET", "/v1/acl/token/"+accessor+"?pretty", nil).
 		Want(http.StatusOK, "global-management", `"ci"`, "for the pipeline", `"Local": true`, "ExpirationTime", `"web"`)
 }
 

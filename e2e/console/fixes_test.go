@@ -90,6 +90,7 @@ func TestAFixForATokenWithNoEditablePolicy(t *testing.T) {
 func TestDenialsAreFoundByWhatTheyShow(t *testing.T) {
 	t.Parallel()
 	a := start(t, agenttest.Deny)
+	loseLeader(a.API)
 	billing := create(a.API, "/v1/acl/token", `{"Description": "nightly billing"}`)
 	viewer := create(a.API, "/v1/acl/token", `{"Description": "viewer"}`)
 	a.Do(billing.SecretID, "PUT", "/v1/kv/invoice", "").Want(http.StatusForbidden)

@@ -291,6 +291,7 @@ func TestAnActionSaysBeforehandWhatItsTokenLacks(t *testing.T) {
 func TestTheConsolesPollingLeavesARefusalInView(t *testing.T) {
 	t.Parallel()
 	consul, nomad := startBoth(t, agenttest.Deny, agenttest.NomadACL)
+	loseLeader(consul.API)
 	register(consul.API, "n1", "db", "critical", "")
 	runJob(nomad, `job "hidden" { group "g" { `+task("true")+` } }`)
 	app := consul.Token("app", `key_prefix "app/" { policy = "read" }`)

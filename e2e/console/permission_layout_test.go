@@ -15,6 +15,7 @@ import (
 func TestPermissionPagesFitWithLongNamesAndManyRows(t *testing.T) {
 	t.Parallel()
 	a := start(t, agenttest.Deny)
+	loseLeader(a.API)
 	const long = "payments-reconciliation-worker-eu-west-1-production"
 	const key = "/v1/kv/teams/" + long + "/settings/"
 	for i := range 60 {

@@ -112,11 +112,27 @@ func (s *trio) loseLeader() {
 	})
 }
 
+// originOf returns where a browser finds an API.
+func originOf(api agenttest.API) string {
+	if f, ok := fronts.Load(api.Ports.HTTP); ok {
+		return f.(front).url
+	}
+	return api.URL()
+}
+
+// loseLeader does nothing unless the API is a trio's. A test that fills the decision log before
+// it opens a page calls it first, since a server's share of that log ends with the server.
+func loseLeader(api agenttest.API) {
+	if f, ok := fronts.Load(api.Ports.HTTP); ok {
+		f.(front).loseLeader()
+	}
+}
+
 func TestAnOpenPageAndAnEditOutlastTheLeader(t *testing.T) {
 	t.Parallel()
 	servers := startTrio(t, agenttest.Deny, new(agenttest.NomadACL))
 	put(servers.alpha.API, "/v1/kv/motd", "one")
-	b := browseAt(t, "https://"+agenttest.Loopback(servers.alpha.Ports.HTTPS))
+	b := browseAt(t, originOf(servers.alpha.API))
 	b.signIn(root)
 	if protocol := eval[string](b, `return location.protocol`); protocol != "https:" {
 		t.Fatalf("the page came over %s", protocol)

@@ -14,6 +14,7 @@ import (
 func TestADatacenterIsShownOnNomadsPort(t *testing.T) {
 	t.Parallel()
 	consul, nomad := startBoth(t, agenttest.Deny, agenttest.NomadACL)
+	loseLeader(consul.API)
 	consul.Do("", "PUT", "/v1/kv/a", "").Want(http.StatusForbidden)
 	b := browse(t, nomad)
 	b.signIn(root)

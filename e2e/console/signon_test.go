@@ -16,7 +16,8 @@ func TestSingleSignOnOnEitherPort(t *testing.T) {
 	t.Parallel()
 	consul, nomad := startBoth(t, agenttest.Deny, agenttest.NomadACL)
 	provider := oidctest.Start(t)
-	put(consul.API, "/v1/acl/auth-method", fmt.Sprintf(`{"Name": "sso", "DisplayName": "Work", "Type": "oidc", "MaxTokenTTL": "1h", "Config": %s}`, provider.Config("http://127.0.0.1/ui/")))
+	redirects := []string{originOf(consul.API) + "/ui/", originOf(nomad) + "/ui/"}
+	put(consul.API, "/v1/acl/auth-method", fmt.Sprintf(`{"Name": "sso", "DisplayName": "Work", "Type": "oidc", "MaxTokenTTL": "1h", "Config": %s}`, provider.Config(redirects...)))
 	consul.Token("keys", `key_prefix "" { policy = "read" }`)
 	put(consul.API, "/v1/kv/greeting", "hello")
 	put(consul.API, "/v1/acl/binding-rule", `{"AuthMethod": "sso", "Selector": "design in list.groups", "BindType": "policy", "BindName": "keys"}`)

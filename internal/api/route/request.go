@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"muster/internal/acl"
@@ -95,7 +96,10 @@ func (g guardedRequest) Explain(decision string, missing []acl.Permission) {
 	}
 }
 
-func (r *Request) isPolling() bool { return r.Header.Get(wire.PollingHeader) != "" }
+// isPolling is false of a write, whatever its header says. The questions about ACLs are PUTs that change nothing.
+func (r *Request) isPolling() bool {
+	return r.Header[wire.PollingHeader] != nil && (r.Method == http.MethodGet || strings.HasPrefix(r.URL.Path, "/v1/muster/acl/"))
+}
 
 // describe returns the method and path, for logs.
 func (r *Request) describe() string {

@@ -59,7 +59,7 @@ export function denialTable(page, feed, text) {
     Times: record => (record.Polling ? 'repeats' : number(record.Count)),
     Latest: record => when(record.Time),
   };
-  return table(page, { name: 'denials', feed, columns, text, none: 'Nothing has been refused or shortened lately.' });
+  return table(page, { name: 'denials', feed, columns, text, none: 'Nothing has been refused or shortened lately. A server forgets its share when it restarts.' });
 }
 
 function denials(page) {
