@@ -114,7 +114,7 @@ func (a *Agent) addConsul(c *config.Config) (*consulParts, error) {
 		keyring.Federated{LAN: m.keyring, WAN: m.wanPool, Link: m.link}.Routes(),
 		snapshot.Routes(m.server, a.afterRestore),
 		dryrun.Routes(m.server, acl.ACLWrite.Need(), c.ACL.Tokens.InitialManagement),
-		[]route.Route{route.EpochRoute(), telemetry.HostRoute(c.DataDir)},
+		[]route.Route{route.EpochRoute(), route.BatchRoute(), telemetry.HostRoute(c.DataDir)},
 	)...)
 	if !c.Server {
 		a.background(func(ctx context.Context) { member.Rejoin(ctx, m.pool, m.link) })

@@ -1,7 +1,7 @@
 package link
 
 import (
-	"net/http"
+	"context"
 	"strconv"
 
 	"muster/internal/lib/lru"
@@ -21,11 +21,10 @@ type knownBody struct {
 }
 
 // fetchUnlessKnown is fetch, with the last body kept under f.BodyKey.
-func (l *Link) fetchUnlessKnown(request *http.Request, f Forward) (Reply, error) {
+func (l *Link) fetchUnlessKnown(ctx context.Context, f Forward) (Reply, error) {
 	l.bodiesOnce.Do(func() { l.bodies = lru.New[string, knownBody](maxKnownBytes) })
 	known, _ := l.bodies.Get(f.BodyKey)
-	request.Header.Set(DigestHeader, known.digest)
-	reply, err := l.fetch(request, f.Target, f.Budget)
+	reply, err := l.fetchForward(ctx, f, &known.digest)
 	if err != nil {
 		return Reply{}, err
 	}

@@ -29,6 +29,9 @@ type Forward struct {
 	Polling bool
 	// BodyKey, if set, is the key under which the link keeps the reply's body, so that the server need not send the same again.
 	BodyKey string
+	// Batched lets Fetch send the request together with others of its Consistency. It is for a GET of a route.Route that is Batched.
+	Batched     bool
+	Consistency cluster.Consistency
 	// Budget must have room for a reply that is read whole.
 	Budget *ReplyBudget
 }
@@ -71,12 +74,27 @@ func (l *Link) Send(ctx context.Context, f Forward) (*http.Response, error) {
 
 // Fetch passes a request on, and reads the whole reply.
 func (l *Link) Fetch(ctx context.Context, f Forward) (Reply, error) {
-	request, err := l.forwardRequest(ctx, f)
-	if err != nil {
-		return Reply{}, err
-	}
 	if f.BodyKey != "" {
-		return l.fetchUnlessKnown(request, f)
+		return l.fetchUnlessKnown(ctx, f)
 	}
-	return l.fetch(request, f.Target, f.Budget)
+	return l.fetchForward(ctx, f, nil)
+}
+
+// fetchForward sends digest, unless it is nil, as DigestHeader.
+func (l *Link) fetchForward(ctx context.Context, f Forward, digest *string) (Reply, error) {
+	alone := func() (Reply, error) {
+		request, err := l.forwardRequest(ctx, f)
+		if err != nil {
+			return Reply{}, err
+		}
+		if digest != nil {
+			request.Header.Set(DigestHeader, *digest)
+		}
+		return l.fetch(request, f.Target, f.Budget)
+	}
+	if !f.Batched {
+		return alone()
+	}
+	read := BatchedRead{Path: f.Path, Token: f.Token, Slot: f.Slot, WantsCaller: f.WantsCaller, Polling: f.Polling, Digest: digest}
+	return l.fetchBatched(ctx, f.Consistency, read, alone)
 }

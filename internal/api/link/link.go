@@ -34,6 +34,7 @@ type Link struct {
 	leader      leaderState
 	queries     sharedQueries
 	cache       replyCache
+	batchers    [len(batchQueries)]batcher // by cluster.Consistency
 	bodiesOnce  sync.Once
 	bodies      *lru.Cache[string, knownBody]
 }
@@ -110,31 +111,17 @@ type Call struct {
 	Target  cluster.Target // set Any together with ?stale
 	// KnownDigest, if not nil, is the DigestHeader of an earlier reply, or empty. If this reply's is the same, nothing is decoded.
 	KnownDigest *string
+	// Batched is as in Forward, for a call without ?consistent, to any server or to the leader.
+	Batched bool
 }
 
 // Call makes c and decodes a 200's body into out, unless that is nil. Any other
 // status is a *wire.Error; the headers come back with it too.
 func (l *Link) Call(ctx context.Context, c Call, out any) (http.Header, error) {
-	var body io.Reader
-	if c.Body != nil {
-		encoded, err := json.Marshal(c.Body)
-		if err != nil {
-			return nil, err
-		}
-		body = bytes.NewReader(encoded)
-	}
 	if c.Token == "" {
 		c.Token, c.Slot = l.TokenFor("")
 	}
-	request, err := l.newRequest(ctx, c.Method, c.Path, body, c.Token, c.Slot)
-	if err != nil {
-		return nil, err
-	}
-	request.Header.Set(purposeHeader, url.QueryEscape(c.Purpose))
-	if c.KnownDigest != nil {
-		request.Header.Set(DigestHeader, *c.KnownDigest)
-	}
-	reply, err := l.fetchInEpoch(request, c.Target)
+	reply, err := l.fetchCall(ctx, c)
 	if err != nil {
 		return nil, err
 	}
@@ -146,6 +133,39 @@ func (l *Link) Call(ctx context.Context, c Call, out any) (http.Header, error) {
 		return reply.Header, nil
 	}
 	return reply.Header, json.Unmarshal(reply.Body.Bytes, out)
+}
+
+func (l *Link) fetchCall(ctx context.Context, c Call) (Reply, error) {
+	alone := func() (Reply, error) { return l.fetchCallAlone(ctx, c) }
+	if !c.Batched {
+		return alone()
+	}
+	consistency := cluster.Leased
+	if c.Target.Any {
+		consistency = cluster.Stale
+	}
+	read := BatchedRead{Path: c.Path, Token: c.Token, Slot: c.Slot, ForItself: true, Purpose: c.Purpose, Digest: c.KnownDigest}
+	return l.fetchBatched(ctx, consistency, read, alone)
+}
+
+func (l *Link) fetchCallAlone(ctx context.Context, c Call) (Reply, error) {
+	var body io.Reader
+	if c.Body != nil {
+		encoded, err := json.Marshal(c.Body)
+		if err != nil {
+			return Reply{}, err
+		}
+		body = bytes.NewReader(encoded)
+	}
+	request, err := l.newRequest(ctx, c.Method, c.Path, body, c.Token, c.Slot)
+	if err != nil {
+		return Reply{}, err
+	}
+	request.Header.Set(purposeHeader, url.QueryEscape(c.Purpose))
+	if c.KnownDigest != nil {
+		request.Header.Set(DigestHeader, *c.KnownDigest)
+	}
+	return l.fetchInEpoch(request, c.Target)
 }
 
 // IndexPath is the route that LeaderIndex calls. Every router has it.

@@ -55,6 +55,8 @@ type Sender struct {
 	Privileged bool
 	// WantsCaller asks for CallerHeader.
 	WantsCaller bool
+	// Batched says that the request is one of a batch, and Confirmed that a quorum has confirmed the leader since that arrived. No header sets them.
+	Batched, Confirmed bool
 }
 
 // SenderOf reads the headers of a request on the cluster port.

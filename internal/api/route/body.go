@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"muster/internal/api/link"
 	"muster/internal/api/wire"
 	"muster/internal/lib/hcltree"
 )
@@ -64,7 +65,7 @@ func limitBody(r *Request) error {
 	if r.ContentLength > r.route.MaxBody {
 		return tooLarge(r.route)
 	}
-	if r.ContentLength != 0 && (r.Method == http.MethodGet || r.Method == http.MethodHead) {
+	if r.ContentLength != 0 && r.route.path != link.BatchPath && (r.Method == http.MethodGet || r.Method == http.MethodHead) {
 		// Left unread during a blocking query, it would hold up the other requests on its connection.
 		_ = r.Body.Close()
 		r.Body = http.NoBody

@@ -24,12 +24,17 @@ func ClusterPortHandler(routers ...*Router) http.Handler {
 			router.reject(w, r, err)
 			return
 		}
-		if sender.WantsCaller || router.config.Auditor != nil {
-			router.routeAudited(w, r, sender)
-			return
-		}
-		router.route(w, r, sender)
+		router.routeSent(w, r, sender)
 	})
+}
+
+// routeSent serves a request whose sender has been checked.
+func (router *Router) routeSent(w http.ResponseWriter, r *http.Request, sender *link.Sender) {
+	if sender.WantsCaller || router.config.Auditor != nil {
+		router.routeAudited(w, r, sender)
+		return
+	}
+	router.route(w, r, sender)
 }
 
 // checkSender refuses an agent that is not part of the cluster, or is a server too old for it.

@@ -61,14 +61,14 @@ func (f forwarder) forward(consistency cluster.Consistency) error {
 		f.Warn("?cached has no effect: agents do not cache this route")
 	}
 	if f.route.Watch == nil || consistency == cluster.Consistent {
-		return f.forwardOnce()
+		return f.forwardOnce(consistency)
 	}
 	after, _, err := startBlocking(f.Request)
 	if err != nil {
 		return err
 	}
 	if after == 0 {
-		return f.forwardOnce()
+		return f.forwardOnce(consistency)
 	}
 	return f.forwardBlocking(after)
 }
@@ -113,7 +113,7 @@ func (f forwarder) outgoingBody() (io.Reader, error) {
 	return bytes.NewReader(kept), nil
 }
 
-func (f forwarder) forwardOnce() (err error) {
+func (f forwarder) forwardOnce(consistency cluster.Consistency) (err error) {
 	if err := f.checkServersKnowCAS(); err != nil {
 		return err
 	}
@@ -121,7 +121,9 @@ func (f forwarder) forwardOnce() (err error) {
 	if out.Body, err = f.outgoingBody(); err != nil {
 		return err
 	}
-	if f.route.Shared || f.translates(http.StatusOK) {
+	out.Batched = f.sender == nil && out.Body == nil && f.mayBatch()
+	out.Consistency = consistency
+	if out.Batched || f.route.Shared || f.translates(http.StatusOK) {
 		reply, err := f.servers.Fetch(f.Context(), out)
 		if err != nil {
 			return err

@@ -116,7 +116,7 @@ func (r responder) send(status int, contentType string, body []byte) {
 
 // setRightsIndex tells the sending agent of the last change to tokens, roles or policies.
 func (r responder) setRightsIndex() {
-	if r.sender != nil {
+	if r.sender != nil && !r.sender.Batched { // the batch's own reply has it
 		index := r.router.config.Server.Store().Snapshot().IndexOf(rightsTopic)
 		r.w.Header().Set(link.RightsHeader, strconv.FormatUint(index, 10))
 	}

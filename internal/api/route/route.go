@@ -63,6 +63,8 @@ type Route struct {
 	// The handler's result must follow from the URL, the rows under Watch's topic and the
 	// answers to its questions about permissions, and from nothing else. It sets no headers.
 	Shared bool
+	// Batched lets an agent pass concurrent requests on in one round trip. It is for a GET that is asked often, and whose reply is mostly short.
+	Batched bool
 	// Cache lets a client agent answer ?cached from its last reply, with or without servers.
 	Cache Caching
 	// Translate rewrites the reply on an agent that has Config.TranslateWAN.

@@ -47,7 +47,8 @@ func (r *Request) runOrForward() (destination, error) {
 		return here, err
 	}
 	consistency, badConsistency := consistencyOf(r)
-	err := cmp.Or(checkPort(r), checkParams(r), badConsistency, r.CheckScope(r.Header), checkPlace(r))
+	consistency, notBatched := consistencyInBatch(r, consistency)
+	err := cmp.Or(notBatched, checkPort(r), checkParams(r), badConsistency, r.CheckScope(r.Header), checkPlace(r))
 	if err == nil {
 		err = r.runHere(consistency)
 	}

@@ -53,29 +53,29 @@ func Routes(datacenter string, central CentralConfig) []route.Route {
 		Filters: []acl.Permission{acl.NodeRead}, Watch: route.Watching(Nodes.Topic()), Shared: true, Handle: listNodes, Translate: translateNodes,
 	}, {
 		Pattern: "GET /v1/catalog/service/{service...}", Doc: "List a service's instances",
-		Filters: reads, Watch: service, AlsoWatch: central.watch, Shared: true, Cache: route.CacheRefreshed, Handle: own.serviceNodes,
+		Filters: reads, Watch: service, AlsoWatch: central.watch, Shared: true, Batched: true, Cache: route.CacheRefreshed, Handle: own.serviceNodes,
 		Translate: translateServiceNodes,
 	}, {
 		Pattern: "GET /v1/catalog/connect/{service...}", Doc: "List the instances that take a service's mesh traffic",
-		Filters: reads, Watch: service, AlsoWatch: mesh.alsoWatch, Shared: true, Cache: route.CacheRefreshed, Handle: mesh.serviceNodes,
+		Filters: reads, Watch: service, AlsoWatch: mesh.alsoWatch, Shared: true, Batched: true, Cache: route.CacheRefreshed, Handle: mesh.serviceNodes,
 		Translate: translateServiceNodes,
 	}, {
 		Pattern: "GET /v1/health/service/{service...}", Doc: "List a service's instances with their nodes and checks",
-		Filters: reads, Watch: service, AlsoWatch: central.watch, Shared: true, Cache: route.CacheRefreshed, Handle: own.health,
+		Filters: reads, Watch: service, AlsoWatch: central.watch, Shared: true, Batched: true, Cache: route.CacheRefreshed, Handle: own.health,
 		Translate: translateInstances,
 	}, {
 		Pattern: "GET /v1/health/connect/{service...}", Doc: "List the instances that take a service's mesh traffic, with their nodes and checks",
 		Needs:   []acl.Need{acl.ServiceRead.On("{service}")},
-		Filters: reads, Watch: service, AlsoWatch: mesh.alsoWatch, Shared: true, Cache: route.CacheRefreshed, Handle: mesh.health,
+		Filters: reads, Watch: service, AlsoWatch: mesh.alsoWatch, Shared: true, Batched: true, Cache: route.CacheRefreshed, Handle: mesh.health,
 		Translate: translateInstances,
 	}, {
 		Pattern: "GET /v1/health/ingress/{service...}", Doc: "List the ingress gateways that let callers reach a service, with their nodes and checks",
 		Needs:   []acl.Need{acl.ServiceRead.On("{service}")},
-		Filters: reads, Watch: service, AlsoWatch: ingress.alsoWatch, Shared: true, Cache: route.CacheRefreshed, Handle: ingress.health,
+		Filters: reads, Watch: service, AlsoWatch: ingress.alsoWatch, Shared: true, Batched: true, Cache: route.CacheRefreshed, Handle: ingress.health,
 		Translate: translateInstances,
 	}, {
 		Pattern: "GET /v1/health/checks/{service...}", Doc: "List a service's checks",
-		Filters: reads, Watch: service, Shared: true, Handle: own.checks,
+		Filters: reads, Watch: service, Shared: true, Batched: true, Handle: own.checks,
 	}, {
 		Pattern: "GET /v1/health/state/{state...}", Doc: "List the checks in a state, or in `any`",
 		Filters: reads, Watch: route.Watching(store.Exactly(allChecks)), Shared: true, Handle: checksInState,

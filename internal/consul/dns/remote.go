@@ -53,6 +53,7 @@ func (r Remote) get(ctx context.Context, req Request, path string, digest *strin
 	req.AllowStale = req.AllowStale && !r.LeaderOnly
 	call := link.Call{Method: http.MethodGet, Path: path + "?", KnownDigest: digest, Purpose: req.describe(), Target: cluster.Target{Any: req.AllowStale}}
 	call.Token, call.Slot = r.Token()
+	call.Batched = digest != nil && req.Datacenter == "" // the instances of a service
 	if req.AllowStale {
 		call.Path += "stale&max_stale=" + url.QueryEscape(req.MaxStale.String())
 	}

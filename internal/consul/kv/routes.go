@@ -30,7 +30,7 @@ func Routes(config Config) []route.Route {
 		Needs: toList, Filters: rows, Watch: prefix, Shared: true, Handle: listEntries,
 	}, {
 		Pattern: "GET /v1/kv/{key...}", Doc: "Read an entry, or with `?raw` its value",
-		Needs: []acl.Need{acl.KeyRead.On(key)}, Handle: get,
+		Needs: []acl.Need{acl.KeyRead.On(key)}, Batched: true, Handle: get,
 		Watch: func(r *route.Request) store.Topic { return store.Exactly(topicPrefix + r.PathValue("key")) },
 	}, {
 		Pattern: "GET /v1/muster/keys/{key...}", Doc: "Count the keys under a prefix that match `?q`, and name the best (`?limit`)",
