@@ -1,5 +1,5 @@
 // Bench measures any server that speaks Consul's API. It checks every reply, so
-// that a fast wrong answer fails the run.
+// that a fast wrong answer fails the run. `bench compare` starts Muster and the reference programs itself.
 package main
 
 import (
@@ -23,8 +23,10 @@ import (
 )
 
 const (
-	maxServices = 100_000
-	maxConns    = 200_000
+	maxServices    = 100_000
+	maxConns       = 200_000
+	maxDuration    = 10 * time.Minute // every latency is kept
+	defaultWorkers = 64
 
 	policy = `  key_prefix "muster-bench/" { policy = "write" }
   node_prefix "muster-bench-" { policy = "write" }
@@ -33,6 +35,7 @@ const (
 	snapshotPolicy = `  acl = "write"
 `
 	usage = `Usage: go run ./bench -addr URL [flags] WORKLOAD...
+       go run ./bench compare -h
 
   seed            write -services services, each with 50 instances and 50 keys
   kv-read         read random keys
@@ -81,6 +84,9 @@ func main() {
 }
 
 func run(ctx context.Context, args []string, out io.Writer) error {
+	if len(args) > 0 && args[0] == "compare" {
+		return compare(ctx, args[1:], out)
+	}
 	b, err := parse(args, out)
 	if errors.Is(err, flag.ErrHelp) {
 		return nil
@@ -90,16 +96,10 @@ func run(ctx context.Context, args []string, out io.Writer) error {
 	}
 	b.revision.Store(time.Now().UnixMicro())
 	for _, name := range b.names {
-		ctx, closeConns := context.WithCancel(ctx)
-		r, err := workloads[name](b, ctx)
-		closeConns()
-		if err == nil && r.Count == 0 {
-			err = fmt.Errorf("nothing was answered, and %d requests were shed", r.Shed)
-		}
+		r, err := b.run(ctx, name)
 		if err != nil {
-			return fmt.Errorf("%s: %w", name, err)
+			return err
 		}
-		r.Workload = name
 		if b.json {
 			err = json.NewEncoder(out).Encode(r)
 		} else {
@@ -112,6 +112,20 @@ func run(ctx context.Context, args []string, out io.Writer) error {
 	return nil
 }
 
+func (b *bench) run(ctx context.Context, workload string) (result, error) {
+	ctx, closeConns := context.WithCancel(ctx)
+	defer closeConns()
+	r, err := workloads[workload](b, ctx)
+	if err == nil && r.Count == 0 {
+		err = fmt.Errorf("nothing was answered, and %d requests were shed", r.Shed)
+	}
+	if err != nil {
+		return r, fmt.Errorf("%s: %w", workload, err)
+	}
+	r.Workload = workload
+	return r, nil
+}
+
 func parse(args []string, out io.Writer) (*bench, error) {
 	b := new(bench)
 	flags := flag.NewFlagSet("bench", flag.ContinueOnError)
@@ -121,7 +135,7 @@ func parse(args []string, out io.Writer) (*bench, error) {
 	format := flags.String("format", "text", "text or json")
 	flags.StringVar(&b.dnsAddr, "dns-addr", "", "the `HOST:PORT` that serves the domain consul (required for dns)")
 	flags.IntVar(&b.services, "services", 200, "how many services there are, on five times as many nodes")
-	flags.IntVar(&b.workers, "workers", 64, "how many requests are in flight, each on its own connection")
+	flags.IntVar(&b.workers, "workers", defaultWorkers, "how many requests are in flight, each on its own connection")
 	flags.IntVar(&b.watchers, "watchers", 0, "how many blocking queries wait (default 1000 for fan-out, 10000 for watchers)")
 	flags.DurationVar(&b.duration, "duration", 3*time.Second, "how long each measurement lasts")
 	flags.SetOutput(io.Discard)
@@ -148,7 +162,7 @@ func parse(args []string, out io.Writer) (*bench, error) {
 		return nil, fmt.Errorf("-services must be from 1 to %d", maxServices)
 	case b.workers < 1 || b.watchers < 0 || max(b.workers, b.watchers) > maxConns:
 		return nil, fmt.Errorf("-workers and -watchers must be from 1 to %d", maxConns)
-	case b.duration <= 0 || b.duration > 10*time.Minute: // every latency is kept
+	case b.duration <= 0 || b.duration > maxDuration:
 		return nil, errors.New("-duration must be above 0 and at most 10m")
 	case slices.Contains(b.names, "dns") && b.dnsAddr == "":
 		return nil, errors.New("dns needs -dns-addr")
