@@ -99,7 +99,11 @@ func checksInState(r *route.Request) (any, error) {
 	}
 	var checks []*Check
 	meta := nodeMeta(r)
-	for check := range Checks.Scan(r.State, "") {
+	candidates := Checks.Scan(r.State, "")
+	if (state == Warning || state == Critical) && readsAll(r) {
+		candidates = failingChecks.Find(r.State, string(state))
+	}
+	for check := range candidates {
 		// ACLs come first, so that the reply says nothing of the state of hidden checks.
 		if !r.FilterRow(check.ReadNeeds(r.State)...) {
 			continue

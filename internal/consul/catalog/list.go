@@ -83,11 +83,16 @@ func listServices(r *route.Request) (any, error) {
 	}
 	tags := map[string][]string{}
 	meta := nodeMeta(r)
-	for service := range servicesByName.Scan(r.State, "") {
+	narrowed := meta != nil || r.Query.Has("filter")
+	services := servicesByListing.Distinct(r.State)
+	if narrowed {
+		services = servicesByName.Scan(r.State, "")
+	}
+	for service := range services {
 		if !r.FilterRow(service.Need(acl.ServiceRead)) {
 			continue
 		}
-		if meta != nil || r.Query.Has("filter") {
+		if narrowed {
 			node := GetNode(r.State, service.Node)
 			if !node.HasMeta(meta) {
 				continue

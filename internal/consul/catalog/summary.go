@@ -1,7 +1,6 @@
 package catalog
 
 import (
-	"maps"
 	"slices"
 
 	"muster/internal/acl"
@@ -14,12 +13,13 @@ const maxSummaryTags = 16
 
 func summaryRoutes() []route.Route {
 	reads := []acl.Permission{acl.NodeRead, acl.ServiceRead}
+	s := new(summaries)
 	return []route.Route{{
 		Pattern: "GET /v1/muster/catalog/services", Doc: "List services, with their instances counted by health",
-		Filters: reads, Watch: route.Watching(store.Under(allPrefix)), Shared: true, Handle: summariseServices,
+		Filters: reads, Watch: route.Watching(store.Under(allPrefix)), Shared: true, Handle: s.listServices,
 	}, {
 		Pattern: "GET /v1/muster/catalog/nodes", Doc: "List nodes, with their own health and their instances counted by health",
-		Filters: reads, Watch: route.Watching(store.Under(nodeTopic(""))), Shared: true, Handle: summariseNodes,
+		Filters: reads, Watch: route.Watching(store.Under(nodeTopic(""))), Shared: true, Handle: s.listNodes,
 	}}
 }
 
@@ -56,17 +56,55 @@ func statusOf(s *store.Snapshot, node, serviceID string) Status {
 	return Instance{Checks: checksOf(s, node, serviceID)}.Status()
 }
 
-// summariseServices names a service even if all its nodes are hidden, as listServices does.
-func summariseServices(r *route.Request) (any, error) {
-	byName := map[string]*ServiceSummary{}
-	for service := range servicesByName.Scan(r.State, "") {
+// summaries serves the two lists. Its caches are for callers from whom nothing is hidden.
+type summaries struct {
+	services summaryCache[*ServiceSummary]
+	nodes    summaryCache[*NodeSummary]
+}
+
+// listServices names a service even if all its nodes are hidden, as /v1/catalog/services does.
+func (s *summaries) listServices(r *route.Request) (any, error) {
+	var names []string
+	for service := range servicesByName.Distinct(r.State) {
+		names = append(names, service.Service)
+	}
+	summarise := func(name string) *ServiceSummary { return summariseService(r, name) }
+	if readsAll(r) {
+		return s.services.list(r.State, names, ServiceTopic, summarise), nil
+	}
+	return visibleSummaries(names, summarise), nil
+}
+
+func (s *summaries) listNodes(r *route.Request) (any, error) {
+	var names []string
+	for node := range Nodes.Scan(r.State, "") {
+		names = append(names, node.Node)
+	}
+	summarise := func(name string) *NodeSummary { return summariseNode(r, GetNode(r.State, name)) }
+	if readsAll(r) {
+		return s.nodes.list(r.State, names, NodeTopic, summarise), nil
+	}
+	return visibleSummaries(names, summarise), nil
+}
+
+func visibleSummaries[S any](names []string, summarise func(string) *S) []*S {
+	visible := []*S{}
+	for _, name := range names {
+		if summary := summarise(name); summary != nil {
+			visible = append(visible, summary)
+		}
+	}
+	return visible
+}
+
+// summariseService returns nil if all the service's instances are hidden.
+func summariseService(r *route.Request, name string) (summary *ServiceSummary) {
+	for service := range servicesByName.Find(r.State, fold(name)) {
 		if !r.FilterRow(service.Need(acl.ServiceRead)) {
 			continue
 		}
-		summary := byName[fold(service.Service)]
 		if summary == nil {
 			summary = &ServiceSummary{Name: service.Service, Proxy: service.Kind == ProxyKind}
-			byName[fold(service.Service)] = summary
 		}
 		for _, tag := range service.Tags {
 			if len(summary.Tags) < maxSummaryTags && !slices.Contains(summary.Tags, tag) {
@@ -77,26 +115,19 @@ func summariseServices(r *route.Request) (any, error) {
 			summary.add(statusOf(r.State, service.Node, "").Worse(statusOf(r.State, service.Node, service.ID)))
 		}
 	}
-	summaries := []*ServiceSummary{}
-	for _, name := range slices.Sorted(maps.Keys(byName)) {
-		summaries = append(summaries, byName[name])
-	}
-	return summaries, nil
+	return summary
 }
 
-func summariseNodes(r *route.Request) (any, error) {
-	summaries := []NodeSummary{}
-	for node := range Nodes.Scan(r.State, "") {
-		if !r.FilterRow(acl.NodeRead.OnStored(node.Node)) {
-			continue
-		}
-		summary := NodeSummary{Name: node.Node, Address: node.Address, Status: statusOf(r.State, node.Node, "")}
-		for _, service := range ServicesOn(r.State, node.Node) {
-			if r.FilterRow(service.Need(acl.ServiceRead)) {
-				summary.add(summary.Status.Worse(statusOf(r.State, node.Node, service.ID)))
-			}
-		}
-		summaries = append(summaries, summary)
+// summariseNode returns nil if the node is hidden.
+func summariseNode(r *route.Request, node *Node) *NodeSummary {
+	if !r.FilterRow(acl.NodeRead.OnStored(node.Node)) {
+		return nil
 	}
-	return summaries, nil
+	summary := &NodeSummary{Name: node.Node, Address: node.Address, Status: statusOf(r.State, node.Node, "")}
+	for _, service := range ServicesOn(r.State, node.Node) {
+		if r.FilterRow(service.Need(acl.ServiceRead)) {
+			summary.add(summary.Status.Worse(statusOf(r.State, node.Node, service.ID)))
+		}
+	}
+	return summary
 }
