@@ -1,9 +1,14 @@
 package catalog
 
 import (
+	"net/url"
+	"slices"
+	"strings"
+
 	"muster/internal/acl"
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
+	"muster/internal/store"
 )
 
 // AgentNodePath is the prefix of the routes by which an agent reads and updates its own node.
@@ -31,10 +36,7 @@ func requireAgentNode(handle func(*route.Request) (any, error)) func(*route.Requ
 func (a api) agentNodeRoutes() []route.Route {
 	return []route.Route{{
 		Pattern: "GET " + AgentNodePath, Doc: "Read the calling agent's node, instances and checks", For: route.Nodes,
-		Handle: requireAgentNode(func(r *route.Request) (any, error) {
-			name := r.AgentName()
-			return NodeEntries{GetNode(r.State, name), ServicesOn(r.State, name), ChecksOn(r.State, name)}, nil
-		}),
+		Handle: requireAgentNode(readAgentNode),
 	}, {
 		Pattern: "PUT " + AgentNodePath, Doc: "Describe the calling agent's node", For: route.Nodes, Handle: a.updateAgentNode,
 	}, {
@@ -43,6 +45,43 @@ func (a api) agentNodeRoutes() []route.Route {
 		Pattern: "PUT " + AgentNodePath + "/results", Doc: "Update the status of checks on the calling agent's node", For: route.Nodes,
 		MaxBody: maxRegistration, Handle: requireAgentNode(updateAgentChecks),
 	}}
+}
+
+// A Selection names some of a node's instances and checks by ID.
+type Selection struct{ Services, Checks []string }
+
+// Query returns the query string by which a read of AgentNodePath asks for those entries only. An instance comes
+// with all its checks, and a check with its instance. A server of the last release sends every entry regardless.
+func (s Selection) Query() string {
+	return url.Values{"services": {store.Key(s.Services...)}, "checks": {store.Key(s.Checks...)}}.Encode()
+}
+
+func readAgentNode(r *route.Request) (any, error) {
+	name := r.AgentName()
+	entries := NodeEntries{Node: GetNode(r.State, name)}
+	if !r.Query.Has("services") {
+		entries.Services = ServicesOn(r.State, name)
+		entries.Checks = ChecksOn(r.State, name)
+		return entries, nil
+	}
+	services := strings.Split(r.Query.Get("services"), store.Separator)
+	for id := range strings.SplitSeq(r.Query.Get("checks"), store.Separator) {
+		switch check := GetCheck(r.State, name, id); {
+		case check == nil:
+		case check.ServiceID == "":
+			entries.Checks = append(entries.Checks, check)
+		default:
+			services = append(services, check.ServiceID)
+		}
+	}
+	slices.Sort(services)
+	for _, id := range slices.Compact(services) {
+		if service := GetService(r.State, name, id); service != nil {
+			entries.Services = append(entries.Services, service)
+			entries.Checks = append(entries.Checks, checksOf(r.State, name, id)...)
+		}
+	}
+	return entries, nil
 }
 
 func (a api) updateAgentNode(r *route.Request) (any, error) {

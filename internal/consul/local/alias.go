@@ -17,7 +17,7 @@ const aliasRetry = 5 * time.Second
 func (r *Registry) followLocalAlias(ctx context.Context, chk *checkEntry, report func(check.Result)) {
 	for ctx.Err() == nil {
 		r.mu.Lock()
-		changed := r.changed.Next()
+		changed := r.nextChangeOf(chk.AliasService)
 		node := r.config.NodeName
 		target := check.Target{
 			Exists: r.services[chk.AliasService] != nil,
@@ -29,6 +29,27 @@ func (r *Registry) followLocalAlias(ctx context.Context, chk *checkEntry, report
 		case <-changed:
 		case <-ctx.Done():
 		}
+	}
+}
+
+// nextChangeOf returns a channel that is closed when that service, its checks or the node's checks next change. It needs r.mu.
+func (r *Registry) nextChangeOf(serviceID string) <-chan struct{} {
+	if r.aliased[serviceID] == nil {
+		r.aliased[serviceID] = new(wait.Signal)
+	}
+	return r.aliased[serviceID].Next()
+}
+
+// wakeAliases wakes the alias checks that follow a service. All of them follow the node, whose ID is empty. It needs r.mu.
+func (r *Registry) wakeAliases(serviceID string) {
+	if serviceID == "" {
+		for _, signal := range r.aliased {
+			signal.Fire()
+		}
+		clear(r.aliased)
+	} else if signal := r.aliased[serviceID]; signal != nil {
+		signal.Fire()
+		delete(r.aliased, serviceID)
 	}
 }
 

@@ -34,8 +34,9 @@ type rejection struct{ error }
 type catalogClient struct{ link *link.Link }
 
 // readNode returns what the catalog holds on this agent's node, no older than the last write that returned.
-func (client catalogClient) readNode(ctx context.Context) (stored catalog.NodeEntries, err error) {
-	_, err = client.link.Call(ctx, link.Call{Method: http.MethodGet, Path: catalog.AgentNodePath}, &stored)
+// query, if it is not empty, selects some of the entries.
+func (client catalogClient) readNode(ctx context.Context, query string) (stored catalog.NodeEntries, err error) {
+	_, err = client.link.Call(ctx, link.Call{Method: http.MethodGet, Path: catalog.AgentNodePath + query}, &stored)
 	return stored, err
 }
 

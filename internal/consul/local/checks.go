@@ -83,12 +83,13 @@ func (r *Registry) setResult(chk *checkEntry, result check.Result) {
 		r.saveLater(fileKeyOf(chk))
 		r.watchCritical(chk)
 		r.changed.Fire()
-		r.requestSync()
+		r.wakeAliases(chk.ServiceID)
+		r.syncCheck(chk)
 	case chk.Result == before || chk.outputDelay.isSet():
 	case before.Output == "" || r.settings.UpdateInterval == 0:
-		r.requestSync()
+		r.syncCheck(chk)
 	default:
-		r.setTimer(&chk.outputDelay, r.settings.UpdateInterval, r.requestSync)
+		r.setTimer(&chk.outputDelay, r.settings.UpdateInterval, func() { r.syncCheck(chk) })
 	}
 }
 

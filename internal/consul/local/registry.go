@@ -83,7 +83,8 @@ type Registry struct {
 	mu       sync.Mutex
 	settings Settings
 	*entries
-	changed      wait.Signal // an entry or a status has changed
+	changed      wait.Signal             // an entry or a status has changed
+	aliased      map[string]*wait.Signal // by the ID of a service that alias checks wait on
 	progress     syncProgress
 	unsaved      saveQueue
 	exposedPorts map[string]int // by check
@@ -95,6 +96,8 @@ type Registry struct {
 func Open(config Config, settings Settings) (*Registry, error) {
 	r := &Registry{config: config, catalog: catalogClient{config.Link}, disk: disk{config.Dir}, wake: make(chan struct{}, 1)}
 	r.exposedPorts = map[string]int{}
+	r.aliased = map[string]*wait.Signal{}
+	r.progress.changes = newChanges()
 	saved, err := r.disk.load(config.Logger)
 	if err != nil {
 		return nil, err
@@ -219,6 +222,7 @@ func (r *Registry) commit(next *entries) error {
 			chk.stopRunning()
 		}
 	}
+	r.noteChanges(next)
 	r.entries = next
 	for _, chk := range r.checks {
 		if chk.stop == nil {

@@ -11,8 +11,8 @@ import (
 
 const (
 	// fullSyncInterval, plus up to a quarter of jitter, is the time between full
-	// passes. Only a full pass retries refused entries, and removes from the
-	// catalog the entries on this node that the agent never had.
+	// passes. Only a full pass retries refused entries, undoes what others did to entries
+	// that have not changed here, and removes from the catalog the entries on this node that the agent never had.
 	fullSyncInterval = time.Minute
 	// After a pass that failed, the pause before the next grows from firstRetry to lastRetry.
 	firstRetry     = 50 * time.Millisecond
@@ -24,8 +24,9 @@ const (
 // syncProgress is how far the sync has come. Each change raises wanted, and a pass that succeeds raises done to what wanted was at its start.
 type syncProgress struct {
 	wanted, done uint64
-	full         bool  // the next pass is to be a full one
-	failure      error // of the last pass
+	full         bool    // the next pass is to be a full one
+	changes      changes // what the next pass covers, unless it is a full one
+	failure      error   // of the last pass
 	passEnded    wait.Signal
 	compared     bool // a pass has read the catalog
 }
@@ -88,7 +89,6 @@ func (r *Registry) keepInSync() {
 	defer periodic.Stop()
 	var retry <-chan time.Time
 	retries := wait.NewBackoff(firstRetry, lastRetry)
-	previous := &entries{}
 	for {
 		select {
 		case <-periodic.C:
@@ -99,7 +99,7 @@ func (r *Registry) keepInSync() {
 		case <-r.running.Done():
 			return
 		}
-		p := &syncPass{Registry: r, previous: previous}
+		p := &syncPass{Registry: r}
 		err := p.run(r.running)
 		if r.running.Err() != nil {
 			return
@@ -117,7 +117,6 @@ func (r *Registry) keepInSync() {
 			retry = nil
 			retries.Reset()
 			r.progress.done = p.covers
-			previous = p.current
 		}
 		r.progress.passEnded.Fire()
 		r.mu.Unlock()

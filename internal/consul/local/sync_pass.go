@@ -14,9 +14,9 @@ import (
 // A syncPass compares the agent's entries with the catalog's, and updates the catalog.
 type syncPass struct {
 	*Registry
-	previous *entries // what the agent had at the last pass
-	current  *entries
-	covers   uint64 // syncProgress.wanted when the pass was planned
+	*entries // what the agent had when the pass began
+	changes  changes
+	covers   uint64 // syncProgress.wanted when the pass began
 	full     bool
 
 	storedServices map[string]*catalog.Service
@@ -27,7 +27,12 @@ type syncPass struct {
 }
 
 func (p *syncPass) run(ctx context.Context) error {
-	stored, err := p.catalog.readNode(ctx)
+	p.begin()
+	query := ""
+	if !p.full {
+		query = p.changes.query()
+	}
+	stored, err := p.catalog.readNode(ctx, query)
 	if err != nil {
 		return err
 	}
@@ -45,6 +50,18 @@ func (p *syncPass) run(ctx context.Context) error {
 	return nil
 }
 
+// begin takes over the work that has been asked for so far.
+func (p *syncPass) begin() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.entries = p.Registry.entries
+	p.covers = p.progress.wanted
+	p.full = p.progress.full
+	p.changes = p.progress.changes
+	p.progress.full = false
+	p.progress.changes = newChanges()
+}
+
 func (p *syncPass) plan(stored catalog.NodeEntries) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -52,14 +69,36 @@ func (p *syncPass) plan(stored catalog.NodeEntries) {
 		p.progress.compared = true
 		p.adoptResults(stored.Checks)
 	}
-	p.current = p.entries
-	p.covers = p.progress.wanted
-	p.full = p.progress.full
-	p.progress.full = false
 	if node := p.settings.Node; !node.Same(stored.Node) {
 		p.before = append(p.before, func(ctx context.Context) error { return p.catalog.writeAsNode(ctx, "", node) })
 	}
 	p.planRemovals(stored)
+	if p.full {
+		p.planAll()
+	} else {
+		p.planChanged()
+	}
+}
+
+func (p *syncPass) planChanged() {
+	for id := range p.changes.services {
+		if s := p.services[id]; s != nil {
+			p.planService(s)
+		}
+	}
+	for id := range p.changes.checks {
+		if chk := p.checks[id]; chk != nil && chk.ServiceID == "" {
+			p.planCheck(chk)
+		}
+	}
+}
+
+// plans reports whether the pass brings chk up to date.
+func (p *syncPass) plans(chk *checkEntry) bool {
+	return p.full || p.changes.checks[chk.ID] || p.changes.services[chk.ServiceID]
+}
+
+func (p *syncPass) planAll() {
 	for _, s := range p.services {
 		p.planService(s)
 	}
@@ -78,8 +117,9 @@ func (p *syncPass) planRemovals(stored catalog.NodeEntries) {
 	p.storedChecks = map[string]*catalog.Check{}
 	for _, row := range stored.Services {
 		switch s := p.services[row.ID]; {
-		case s != nil && s.Row.Need(acl.ServiceWrite) == row.Need(acl.ServiceWrite),
-			s == nil && (row.ID == catalog.ServerService || !p.full && p.previous.services[row.ID] == nil):
+		case !p.full && !p.changes.services[row.ID],
+			s != nil && s.Row.Need(acl.ServiceWrite) == row.Need(acl.ServiceWrite),
+			s == nil && row.ID == catalog.ServerService:
 			p.storedServices[row.ID] = row
 		default:
 			remove(&p.before, catalog.Deregistration{ServiceID: row.ID})
@@ -91,9 +131,9 @@ func (p *syncPass) planRemovals(stored catalog.NodeEntries) {
 		case row.ServiceID != "" && p.storedServices[row.ServiceID] == nil: // it goes with its service
 		case chk != nil && chk.ServiceID == row.ServiceID:
 			p.storedChecks[row.CheckID] = row
-		case chk != nil:
+		case chk != nil && p.plans(chk):
 			remove(&p.before, catalog.Deregistration{CheckID: row.CheckID})
-		case p.full || p.previous.checks[row.CheckID] != nil:
+		case chk == nil && (p.full || p.changes.checks[row.CheckID]):
 			remove(&p.after, catalog.Deregistration{CheckID: row.CheckID})
 		}
 	}
