@@ -95,6 +95,9 @@ func (w world) request(rt route.Route) (method, url, body string) {
 	if strings.HasPrefix(path, "/v1/connect/intentions/") {
 		flag = "source=hidden&destination=hidden&by=source&name=hidden"
 	}
+	if path == "/v1/muster/key-indexes" {
+		flag = "key=hidden"
+	}
 	path = strings.NewReplacer("{state...}", "any", "{kind}", "service-defaults").Replace(path)
 	path = strings.TrimSuffix(wildcard.ReplaceAllString(path, value), "{$}")
 	return method, path + "?enable=true&" + flag, body

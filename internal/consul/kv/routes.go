@@ -44,5 +44,5 @@ func Routes(config Config) []route.Route {
 	}, {
 		Pattern: "DELETE /v1/kv/{key...}", Doc: "Delete an entry (`?cas`)",
 		Needs: []acl.Need{acl.KeyWrite.On(key)}, Handle: config.remove,
-	}}
+	}, indexesRoute}
 }

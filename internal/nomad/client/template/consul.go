@@ -76,7 +76,8 @@ func (x *execution) key(function, name string, needed bool) (value string, exist
 		return "", false, err
 	}
 	var found []api.KVPair
-	if err := x.get(query{call: fmt.Sprintf("%s %q", function, name), consul: true, needed: needed}, "/v1/kv/"+parts["key"], parameters, &found); len(found) == 0 {
+	q := query{call: fmt.Sprintf("%s %q", function, name), consul: true, needed: needed, keyName: parts["key"], datacenter: parts["dc"]}
+	if err := x.get(q, "/v1/kv/"+q.keyName, parameters, &found); len(found) == 0 {
 		return "", false, err
 	}
 	x.secrets = append(x.secrets, string(found[0].Value))

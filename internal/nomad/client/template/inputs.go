@@ -40,6 +40,8 @@ type query struct {
 	needed bool          // the template waits while there is no such thing
 	// answering says that the reply, a list of datacenters, is to keep only those that answer.
 	answering bool
+	// keyName is set if url reads that one key, in datacenter or else the agent's own.
+	keyName, datacenter string
 }
 
 // A reply is the value of a query. A new one is made only when the value changes.
@@ -55,16 +57,20 @@ type reply struct {
 type inputs struct {
 	set     *Set
 	ctx     context.Context
+	cancel  context.CancelFunc
 	stops   map[query]context.CancelFunc
 	work    sync.WaitGroup
 	changed chan struct{}
 
-	mu    sync.Mutex
-	known map[query]*reply
+	mu       sync.Mutex
+	known    map[query]*reply
+	groups   []*keyGroup
+	noGroups bool // see errNoGroups
 }
 
 func newInputs(ctx context.Context, s *Set) *inputs {
-	return &inputs{set: s, ctx: ctx, stops: map[query]context.CancelFunc{}, changed: make(chan struct{}, 1), known: map[query]*reply{}}
+	ctx, cancel := context.WithCancel(ctx)
+	return &inputs{set: s, ctx: ctx, cancel: cancel, stops: map[query]context.CancelFunc{}, changed: make(chan struct{}, 1), known: map[query]*reply{}}
 }
 
 func (in *inputs) snapshot() map[query]*reply {
@@ -82,6 +88,7 @@ func (in *inputs) keep(wanted map[query]bool) {
 			stop()
 			delete(in.stops, q)
 			delete(in.known, q)
+			in.leaveGroup(q)
 		}
 	}
 	for q := range wanted {
@@ -94,11 +101,11 @@ func (in *inputs) keep(wanted map[query]bool) {
 func (in *inputs) start(q query) {
 	var ctx context.Context
 	ctx, in.stops[q] = context.WithCancel(in.ctx)
-	watch := in.watch
 	if q.vault.Kind != "" {
-		watch = in.watchVault
+		in.work.Go(func() { in.watchVault(ctx, q) })
+	} else {
+		in.work.Go(func() { in.watch(&watcher{query: q, ctx: ctx}) })
 	}
-	in.work.Go(func() { watch(ctx, q) })
 }
 
 // refresh has a query read again at once, if it is being watched.
@@ -110,7 +117,7 @@ func (in *inputs) refresh(q query) {
 }
 
 func (in *inputs) close() {
-	in.keep(nil)
+	in.cancel()
 	in.work.Wait()
 }
 
@@ -148,9 +155,17 @@ type outcome struct {
 	problem, message string
 }
 
-// watch keeps the reply to q current until ctx ends.
-func (in *inputs) watch(ctx context.Context, q query) {
-	var lastProblem string
+// A watcher is how far the watch of one query has come. It belongs to the goroutine that runs watch, or else to a keyGroup.
+type watcher struct {
+	query
+	ctx     context.Context // ends when the query is no longer wanted
+	index   uint64          // to wait for a change from
+	problem string          // of the last outcome
+}
+
+// watch keeps the reply to w's query current until its context ends, or a keyGroup takes over.
+func (in *inputs) watch(w *watcher) {
+	q := w.query
 	fetch := func(ctx context.Context, after uint64) (uint64, error) {
 		next := in.read(ctx, q, after)
 		if ctx.Err() != nil {
@@ -163,18 +178,31 @@ func (in *inputs) watch(ctx context.Context, q query) {
 				next.message = "Missing: " + q.call
 			}
 		}
-		if next.problem != lastProblem && next.message != "" {
+		if next.problem != w.problem && next.message != "" {
 			in.set.EmitEvent(next.message)
 		}
-		lastProblem = next.problem
+		w.problem = next.problem
 		if next.reply == nil {
 			return 0, errNoReply
 		}
 		wait.Sleep(ctx, q.pauseAfter(next))
+		w.index = next.index
+		if q.keyName != "" && next.index > 0 && in.park(w) {
+			return 0, errParked
+		}
 		return next.index, nil
 	}
-	_ = link.Follow(ctx, link.Query[uint64]{Fetch: fetch, Retry: wait.NewBackoff(firstPause, lastPause)}) // it ends only with ctx
+	endIfParked := func(err error) error {
+		if errors.Is(err, errParked) {
+			return err
+		}
+		return nil
+	}
+	_ = link.Follow(w.ctx, link.Query[uint64]{Fetch: fetch, From: w.index, Failed: endIfParked, Retry: wait.NewBackoff(firstPause, lastPause)})
 }
+
+// errParked ends the goroutine of a key that a group now watches.
+var errParked = errors.New("a group watches the key")
 
 // errNoReply has a query tried again. The task's events have the cause.
 var errNoReply = errors.New("the query brought no reply")
