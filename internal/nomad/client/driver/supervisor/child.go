@@ -193,8 +193,8 @@ func (s *server) reap() {
 	if len(ended) == 0 {
 		return
 	}
-	killAll(func(all processTable) []Member {
-		return all.trees(func(m Member) bool { return s.abandoned(m, ended) })
+	killAll(func() []Member {
+		return scanExcept(s.inRunningSession).trees(func(m Member) bool { return s.abandoned(m, ended) })
 	})
 	for _, c := range ended {
 		go func() {
@@ -202,6 +202,13 @@ func (s *server) reap() {
 			s.events <- func() { s.finish(c) }
 		}()
 	}
+}
+
+// inRunningSession reports whether a process is in the session of a task that still runs, as most of a busy node's are.
+// That takes one system call, far less than reading its status.
+func (s *server) inRunningSession(pid int) bool {
+	session, err := unix.Getsid(pid)
+	return err == nil && s.leaders[session] != nil
 }
 
 // abandoned reports whether m is an orphan, adopted by the supervisor, whose task has ended.

@@ -60,7 +60,7 @@ func (s *server) endOrphans() {
 		}
 	}
 	if len(orphaned) > 0 {
-		killAll(func(all processTable) []Member { return all.leftovers(orphaned) })
+		killAll(func() []Member { return scan().leftovers(orphaned) })
 	}
 	for _, run := range orphaned {
 		_ = run.Cgroup.Remove()

@@ -62,9 +62,15 @@ func (m Member) runID() string {
 // A processTable is the machine's living processes at one time.
 type processTable []Member
 
-func scan() (all processTable) {
+func scan() processTable { return scanExcept(func(int) bool { return false }) }
+
+// scanExcept reads nothing about the processes that skip accepts.
+func scanExcept(skip func(pid int) bool) (all processTable) {
 	procs, _ := procfs.AllProcs()
 	for _, p := range procs {
+		if skip(p.PID) {
+			continue
+		}
 		if m := memberOf(p); !m.dead {
 			all = append(all, m)
 		}
@@ -104,9 +110,9 @@ func (all processTable) leftovers(runs []Run) []Member {
 
 // killAll kills what find returns until it finds nothing, as those processes
 // may still be forking. It gives up on any that the kernel holds for a second.
-func killAll(find func(processTable) []Member) {
+func killAll(find func() []Member) {
 	for deadline := time.Now().Add(time.Second); time.Now().Before(deadline); time.Sleep(2 * time.Millisecond) {
-		found := slices.DeleteFunc(find(scan()), func(m Member) bool { return m.PID == os.Getpid() })
+		found := slices.DeleteFunc(find(), func(m Member) bool { return m.PID == os.Getpid() })
 		if len(found) == 0 {
 			return
 		}
