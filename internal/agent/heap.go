@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"muster/internal/lib/gcpace"
+	"muster/internal/lib/resident"
+	"muster/internal/lib/wait"
 )
 
 // Go lets the heap grow to twice what is live. A server's is mostly its state, so a large one
@@ -18,4 +20,34 @@ const (
 // collection: by the next second a few large requests can have made a small heap a large one.
 func tuneHeap(ctx context.Context) {
 	gcpace.Follow(ctx, func(live uint64, _ time.Duration) int { return max(minGCPercent, int(10*minHeadroom/live)*10) })
+}
+
+// Gossip alone fills whatever room the heap is given, so a client agent that seldom collects is given little.
+const (
+	idleGCPercent = 25
+	busyGCPercent = 100
+	idleInterval  = 2 * time.Second // between collections
+)
+
+// tuneClientHeap keeps the heap of an idle client agent close to what is live, until ctx ends.
+func tuneClientHeap(ctx context.Context) {
+	gcpace.Follow(ctx, func(_ uint64, interval time.Duration) int {
+		if interval >= idleInterval {
+			return idleGCPercent
+		}
+		return busyGCPercent
+	})
+}
+
+// startupTime is long enough for an agent to join its cluster and to sync for the first time.
+const startupTime = 5 * time.Second
+
+// releaseStartupMemory gives back, once, what only the agent's start needed.
+func (a *Agent) releaseStartupMemory(ctx context.Context) {
+	if wait.Sleep(ctx, startupTime); ctx.Err() != nil {
+		return
+	}
+	if err := resident.ReleaseStartup(); err != nil {
+		a.logger.Debug("cannot release the memory of the start", "error", err)
+	}
 }

@@ -26,7 +26,10 @@ func Main(program config.Program, args []string, stdout, stderr io.Writer) int {
 		c := a.config.Load()
 		if c.Server {
 			a.background(tuneHeap)
+		} else {
+			a.background(tuneClientHeap)
 		}
+		a.background(a.releaseStartupMemory)
 		scope := "datacenter"
 		if c.NomadOnly {
 			scope = "region"
