@@ -2,13 +2,14 @@ package catalog
 
 import (
 	"fmt"
-	"regexp"
+
+	"muster/internal/lib/pattern"
 )
 
 // MeshNamePattern is what SPIFFE allows between slashes. Nothing in it needs escaping, so a name has one spelling.
 const MeshNamePattern = `[A-Za-z0-9._-]{1,256}`
 
-var meshName = regexp.MustCompile(`^` + MeshNamePattern + `$`)
+var meshName = pattern.New(`^` + MeshNamePattern + `$`)
 
 // IsMeshName reports whether a service's name can stand in a SPIFFE ID.
 func IsMeshName(name string) bool { return meshName.MatchString(name) && name != "." && name != ".." }

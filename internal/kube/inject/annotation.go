@@ -5,13 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
 	"muster/internal/consul/catalog"
 	"muster/internal/lib/hcltree"
+	"muster/internal/lib/pattern"
 )
 
 // Prefix starts every annotation that Muster reads. It is Consul's, so that manifests carry over.
@@ -141,7 +141,7 @@ type Quantities struct {
 	Memory string `json:"memory,omitempty"`
 }
 
-var quantity = regexp.MustCompile(`^([0-9]{1,18}(\.[0-9]{0,9})?|\.[0-9]{1,9})([mkMGT]|[KMGT]i|[eE][0-9]{1,2})?$`)
+var quantity = pattern.New(`^([0-9]{1,18}(\.[0-9]{0,9})?|\.[0-9]{1,9})([mkMGT]|[KMGT]i|[eE][0-9]{1,2})?$`)
 
 // resources returns the sidecar's resources: those that the annotations give, and otherwise those of r.
 func (a Annotations) resources(r Resources) (Resources, error) {

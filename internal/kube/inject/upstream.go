@@ -6,6 +6,8 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+
+	"muster/internal/lib/pattern"
 )
 
 const (
@@ -22,7 +24,7 @@ type Upstream struct {
 }
 
 // meshName leaves out "$", which the kubelet would expand in the sidecar's arguments.
-var meshName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,255}$`)
+var meshName = pattern.New(`^[A-Za-z0-9][A-Za-z0-9._-]{0,255}$`)
 
 func checkName(name string) error {
 	if !meshName.MatchString(name) {

@@ -5,20 +5,20 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"regexp"
 	"strings"
 
 	"muster/internal/lib/kubeapi"
+	"muster/internal/lib/pattern"
 )
 
 // A Ref names one key of a Secret. As a flag it is NAME/KEY.
 type Ref struct{ Name, Key string }
 
-var refSyntax = regexp.MustCompile(`^([a-z0-9][a-z0-9.-]{0,252})/([\w.-]{1,253})$`)
+var refSyntax = pattern.New(`^([a-z0-9][a-z0-9.-]{0,252})/([\w.-]{1,253})$`)
 
 // Set parses NAME/KEY.
 func (r *Ref) Set(text string) error {
-	parts := refSyntax.FindStringSubmatch(text)
+	parts := refSyntax().FindStringSubmatch(text)
 	if parts == nil {
 		return errors.New("want a Secret's NAME/KEY")
 	}

@@ -3,10 +3,10 @@ package ca
 import (
 	"fmt"
 	"net/url"
-	"regexp"
 
 	"muster/internal/api/wire"
 	"muster/internal/consul/catalog"
+	"muster/internal/lib/pattern"
 )
 
 // An Identity is what a certificate of the mesh names: a service, or a client agent's node.
@@ -29,7 +29,7 @@ func agentPath(datacenter string) string { return "/agent/client/dc/" + datacent
 
 const segment = catalog.MeshNamePattern
 
-var serviceURI = regexp.MustCompile(`^spiffe://(` + segment + `)/ns/default/dc/(` + segment + `)/svc/(` + segment + `)$`)
+var serviceURI = pattern.New(`^spiffe://(` + segment + `)/ns/default/dc/(` + segment + `)/svc/(` + segment + `)$`)
 
 // CheckServiceName refuses a name that cannot stand in a SPIFFE ID.
 func CheckServiceName(name string) error {
@@ -41,7 +41,7 @@ func CheckServiceName(name string) error {
 
 // ParseService reads the SPIFFE ID of a service.
 func ParseService(uri string) (Identity, error) {
-	parts := serviceURI.FindStringSubmatch(uri)
+	parts := serviceURI().FindStringSubmatch(uri)
 	if parts == nil || CheckServiceName(parts[3]) != nil {
 		return Identity{}, fmt.Errorf("%.400q is not of the form spiffe://TRUST-DOMAIN/ns/default/dc/DATACENTER/svc/SERVICE", uri)
 	}

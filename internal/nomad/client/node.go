@@ -5,13 +5,13 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"regexp"
 	"sync"
 	"sync/atomic"
 
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/api/wire"
+	"muster/internal/lib/pattern"
 	"muster/internal/lib/version"
 	"muster/internal/nomad/client/host"
 	"muster/internal/nomad/client/host/cloud"
@@ -116,7 +116,7 @@ func (s *localNode) meta() api.NodeMetaResponse {
 	return api.NodeMetaResponse{Meta: s.current.Load().Meta, Dynamic: s.dynamic, Static: s.static}
 }
 
-var validMetaKey = regexp.MustCompile(`^[\pL\pN_-]+(\.[\pL\pN_-]+)*$`)
+var validMetaKey = pattern.New(`^[\pL\pN_-]+(\.[\pL\pN_-]+)*$`)
 
 // setMeta changes the dynamic metadata. It unsets the keys whose value is nil.
 func (s *localNode) setMeta(changes map[string]*string) error {

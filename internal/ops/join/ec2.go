@@ -12,7 +12,6 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -26,6 +25,7 @@ import (
 	"github.com/aws/smithy-go/logging"
 
 	"muster/internal/acl"
+	"muster/internal/lib/pattern"
 )
 
 const (
@@ -42,8 +42,8 @@ type ec2 struct {
 }
 
 var (
-	regionName = regexp.MustCompile(`^[a-z0-9-]{1,40}$`)
-	errorCode  = regexp.MustCompile(`^[\w.]{1,64}$`)
+	regionName = pattern.New(`^[a-z0-9-]{1,40}$`)
+	errorCode  = pattern.New(`^[\w.]{1,64}$`)
 )
 
 func parseEC2(values map[string]string) (source, error) {

@@ -3,10 +3,11 @@ package join
 import (
 	"errors"
 	"fmt"
-	"regexp"
 	"strconv"
 	"strings"
 	"unicode"
+
+	"muster/internal/lib/pattern"
 )
 
 const maxEntry = 16 << 10 // session tokens run to a few kilobytes
@@ -23,7 +24,7 @@ func parse(entry string) (source, error) {
 	}
 	values := map[string]string{}
 	for entry != "" {
-		match := keyPrefix.FindStringSubmatch(entry)
+		match := keyPrefix().FindStringSubmatch(entry)
 		if match == nil {
 			return nil, fmt.Errorf("part %d of a provider entry is not KEY=VALUE; put a value with spaces in double quotes", len(values)+1)
 		}
@@ -44,7 +45,7 @@ func parse(entry string) (source, error) {
 	return parseEC2(values)
 }
 
-var keyPrefix = regexp.MustCompile(`^([A-Za-z_]{1,32})=`)
+var keyPrefix = pattern.New(`^([A-Za-z_]{1,32})=`)
 
 // cutWord splits off what comes before the first space, or a Go string in double quotes.
 func cutWord(text string) (word, rest string, err error) {
