@@ -48,7 +48,7 @@ func newKeysTask(t testing.TB, keys int, routes []route.Route) *keysTask {
 		t.Fatal(err)
 	}
 	agent, serve := consul.InProcess(k.Router)
-	go serve(t.Context())
+	go func() { _ = serve(t.Context()) }()
 	k.set = &Set{
 		Settings: DefaultSettings, Templates: []*api.Template{spec}, Dir: dir,
 		Ready: func() {}, Changed: func([]*api.Template) {}, Sampled: func(string, Samples) {},
