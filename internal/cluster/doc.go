@@ -16,7 +16,8 @@
 // # Reads and leadership
 //
 // A read calls [Server.Await] with its [Consistency], and then reads the store's latest snapshot. A new leader serves
-// nothing until it has applied the whole log and prepared each [LeaderTask] (leader.go).
+// nothing until it has applied the whole log and prepared each [LeaderTask] (leader.go). A follower that finds the leader's
+// process gone starts an election at once (crash.go), and a short lease on reads makes that safe if it is wrong (lease.go).
 //
 // # The cluster port
 //

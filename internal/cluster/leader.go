@@ -100,12 +100,16 @@ func (s *Server) startLeaderTasks(tasks []LeaderTask) (stopTasks func()) {
 }
 
 func (s *Server) prepare(ctx context.Context, tasks []LeaderTask) error {
+	elected := time.Now()
 	// Raft's AppliedIndex runs ahead of the store; only a barrier shows that the store is current.
 	if err := await(ctx.Done(), s.raft.Barrier(0)); err != nil {
 		return err
 	}
 	if s.fsm.halted.Load() {
 		return ErrStopped
+	}
+	if err := s.crashWatch.awaitOldLease(ctx, elected); err != nil {
+		return err
 	}
 	for _, task := range tasks {
 		if task.Prepare != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync/atomic"
 
 	"github.com/hashicorp/raft"
@@ -23,6 +24,18 @@ func (s *Server) Peers() []Peer {
 		peers = append(peers, Peer{string(server.ID), string(server.Address), server.ID == leader, server.Suffrage == raft.Voter})
 	}
 	return peers
+}
+
+// voters returns the voters in Raft's latest configuration. The caller may change the slice.
+func (s *Server) voters() []raft.Server {
+	servers := slices.Clone(s.raft.GetConfiguration().Configuration().Servers)
+	return slices.DeleteFunc(servers, func(server raft.Server) bool { return server.Suffrage != raft.Voter })
+}
+
+func quorum(voters []raft.Server) int { return len(voters)/2 + 1 }
+
+func hasServer(servers []raft.Server, id raft.ServerID) bool {
+	return slices.ContainsFunc(servers, func(server raft.Server) bool { return server.ID == id })
 }
 
 // ID returns the server's node ID.

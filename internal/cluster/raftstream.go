@@ -17,13 +17,41 @@ type raftStreamLayer struct {
 }
 
 func (l raftStreamLayer) Dial(address raft.ServerAddress, timeout time.Duration) (net.Conn, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+	ctx, cancel := context.WithTimeout(l.ctx, timeout)
 	defer cancel()
 	return l.closeWithListener(l.dialer.dial(ctx, string(address), raftProtocol))
 }
 
 func (l raftStreamLayer) Accept() (net.Conn, error) {
 	return l.closeWithListener(l.protocolListener.Accept())
+}
+
+// A watchedStreamLayer is a raftStreamLayer that reports the end of each connection that it has accepted.
+type watchedStreamLayer struct {
+	raftStreamLayer
+	ended chan<- struct{} // a report is dropped if this is full
+}
+
+func (l watchedStreamLayer) Accept() (net.Conn, error) {
+	conn, err := l.raftStreamLayer.Accept()
+	if err != nil {
+		return nil, err
+	}
+	return watchedConn{conn, l.ended}, nil
+}
+
+// A watchedConn reports its Close, which Raft calls as soon as a read fails. TestTheEndOfARaftConnectionIsReported checks that.
+type watchedConn struct {
+	net.Conn
+	ended chan<- struct{}
+}
+
+func (c watchedConn) Close() error {
+	select {
+	case c.ended <- struct{}{}:
+	default:
+	}
+	return c.Conn.Close()
 }
 
 // closeWithListener makes a connection end when the listener is closed. Raft's transport, when it is closed,

@@ -15,7 +15,7 @@ type Consistency int
 
 // The consistency modes.
 const (
-	// Leased reads run on a leader whose state has caught up in its term. This is Consul's default mode.
+	// Leased reads run on a leader whose state has caught up in its term, and that holds its readLease. This is Consul's default mode.
 	Leased Consistency = iota
 	// Stale reads run on any server whose state has caught up since it started.
 	Stale
@@ -26,7 +26,7 @@ const (
 // Serves reports whether the store may be read with that consistency now. A nil
 // Server, which is what a client agent has, serves nothing.
 func (s *Server) Serves(consistency Consistency) bool {
-	return s != nil && (consistency == Stale && s.leadership.caughtUp.Load() || s.Leading())
+	return s != nil && (consistency == Stale && s.leadership.caughtUp.Load() || s.Leading() && s.leaseCovers(time.Now()))
 }
 
 // Elected reports whether this server is the leader, ready to serve or not.
@@ -40,21 +40,8 @@ func (s *Server) Await(ctx context.Context, consistency Consistency) error {
 		return ErrNotLeader
 	}
 	if !s.Serves(consistency) {
-		timeout := time.NewTimer(s.config.HoldTimeout)
-		defer timeout.Stop()
-		for changed := s.leadership.changed.Next(); !s.Serves(consistency); changed = s.leadership.changed.Next() {
-			if _, id := s.raft.LeaderWithID(); id != "" && string(id) != s.config.NodeID {
-				return ErrNotLeader
-			}
-			select {
-			case <-changed:
-			case <-timeout.C:
-				return ErrNoLeader
-			case <-s.stopped.Done():
-				return ErrStopped
-			case <-ctx.Done():
-				return ctx.Err()
-			}
+		if err := s.awaitServing(ctx, consistency); err != nil {
+			return err
 		}
 	}
 	if consistency == Consistent {
@@ -63,6 +50,37 @@ func (s *Server) Await(ctx context.Context, consistency Consistency) error {
 		}
 	}
 	return nil
+}
+
+func (s *Server) awaitServing(ctx context.Context, consistency Consistency) error {
+	arrival := time.Now()
+	timeout := time.NewTimer(s.config.HoldTimeout)
+	defer timeout.Stop()
+	for {
+		changed := s.leadership.changed.Next()
+		acknowledged := s.lease.changed.Next()
+		if consistency == Stale && s.leadership.caughtUp.Load() {
+			return nil
+		}
+		if !s.Leading() {
+			acknowledged = nil
+		} else if s.leaseCovers(arrival) {
+			return nil
+		}
+		if _, id := s.raft.LeaderWithID(); id != "" && string(id) != s.config.NodeID {
+			return ErrNotLeader
+		}
+		select {
+		case <-changed:
+		case <-acknowledged:
+		case <-timeout.C:
+			return ErrNoLeader
+		case <-s.stopped.Done():
+			return ErrStopped
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
 }
 
 // LastContact returns how long ago this server heard from a leader.

@@ -45,8 +45,8 @@ type Config struct {
 	Dialer    Dialer
 	Logger    hclog.Logger
 
-	// Multiplier (5) scales Raft's timeouts: at 1 a dead leader is replaced
-	// soonest, and a slow network or disk most easily makes a live leader lose its lease.
+	// Multiplier (5) scales Raft's timeouts: at 1 a silent leader is replaced soonest, and a slow
+	// network or disk most easily makes a live leader lose its lease. A crashWatch does not wait for them.
 	Multiplier int
 	// HoldTimeout (7 s) is how long a request waits for a leader.
 	HoldTimeout time.Duration
@@ -68,6 +68,8 @@ type Server struct {
 	raft       *raft.Raft
 	batcher    *writeBatcher
 	leadership leadership
+	lease      readLease
+	crashWatch *crashWatch
 	addresses  addressProvider
 
 	clock     stall.Clock
@@ -133,14 +135,15 @@ func (s *Server) raftConfig() *raft.Config {
 func (s *Server) startRaft() error {
 	config := s.raftConfig()
 	s.addresses.self = Peer{ID: s.ID(), Address: s.Addr()}
+	connEnded := make(chan struct{}, 1)
 	network := raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
-		Stream:                raftStreamLayer{s.port.raft, s.config.Dialer},
+		Stream:                watchedStreamLayer{raftStreamLayer{s.port.raft, s.config.Dialer}, connEnded},
 		MaxPool:               3,
 		Timeout:               cmp.Or(s.config.raftTimeout, 10*time.Second),
 		Logger:                config.Logger,
 		ServerAddressProvider: &s.addresses,
 	})
-	transport := transport{network, make(chan raft.RPC)}
+	transport := transport{network, make(chan raft.RPC), &s.lease}
 	err := s.adoptSeed(config, transport)
 	if err == nil {
 		err = s.recoverPeers(config, transport)
@@ -154,7 +157,9 @@ func (s *Server) startRaft() error {
 	if err != nil {
 		return errors.Join(s.fsm.haltCause(err), transport.Close())
 	}
-	s.group.Go(func() { transport.filterRequests(s.raft, s.stopped.Done()) })
+	s.crashWatch = &crashWatch{server: s, transport: transport, connEnded: connEnded}
+	s.group.Go(func() { s.crashWatch.run(s.stopped) })
+	s.group.Go(func() { transport.filterRequests(s.raft, s.crashWatch, s.stopped.Done()) })
 	peers := s.Peers()
 	if err := s.recordOwner(peers); err != nil {
 		return errors.Join(err, s.raft.Shutdown().Error())

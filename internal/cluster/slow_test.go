@@ -13,13 +13,13 @@ import (
 	"muster/internal/store"
 )
 
-// throttle returns an address that passes connections on to another, at about 8 MiB a second.
-func throttle(t *testing.T, to string) string {
+// throttle returns an address that passes connections on to another, at about 8 MiB a second, until ctx ends.
+func throttle(ctx context.Context, t *testing.T, to string) string {
 	listener, err := net.Listen("tcp", loopback.String())
 	check(t, err)
 	var work sync.WaitGroup
 	t.Cleanup(work.Wait)
-	context.AfterFunc(t.Context(), func() { _ = listener.Close() })
+	context.AfterFunc(ctx, func() { _ = listener.Close() })
 	pass := func(near net.Conn) {
 		defer near.Close()
 		far, err := net.Dial("tcp", to)
@@ -27,7 +27,7 @@ func throttle(t *testing.T, to string) string {
 			return
 		}
 		defer far.Close()
-		defer context.AfterFunc(t.Context(), func() { _ = near.Close() })()
+		defer context.AfterFunc(ctx, func() { _ = near.Close() })()
 		work.Go(func() { _, _ = io.Copy(near, far) })
 		for buffer := make([]byte, 32<<10); ; {
 			n, err := near.Read(buffer)
@@ -62,7 +62,7 @@ func TestAFollowerOnASlowLinkCatchesUp(t *testing.T) {
 	follower, err := Open(c, store.New())
 	check(t, err)
 	defer follower.Close()
-	check(t, leader.PutPeer(t.Context(), Peer{ID: "two", Address: throttle(t, follower.Addr())}))
+	check(t, leader.PutPeer(t.Context(), Peer{ID: "two", Address: throttle(t.Context(), t, follower.Addr())}))
 	awaitIndex(t, follower, last)
 }
 

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"io"
+	"time"
 
 	"github.com/hashicorp/raft"
 )
@@ -14,6 +15,7 @@ import (
 type transport struct {
 	*raft.NetworkTransport
 	admitted chan raft.RPC
+	lease    *readLease // is told of each acknowledgement outside a pipeline, which includes all heartbeats
 }
 
 // maxCallBytes is how much of the log one call carries, unless a single entry is larger.
@@ -22,6 +24,7 @@ const maxCallBytes = 1 << 20
 // AppendEntries implements raft.Transport. Raft sends 64 entries at once to a follower that lags, whatever their size.
 // A follower that could not receive and store them all within the timeout would be sent the same ones for ever.
 func (t transport) AppendEntries(id raft.ServerID, to raft.ServerAddress, all *raft.AppendEntriesRequest, reply *raft.AppendEntriesResponse) error {
+	sent := time.Now()
 	rest := *all
 	for n := entriesPerCall(rest.Entries); n < len(rest.Entries); n = entriesPerCall(rest.Entries) {
 		part := rest
@@ -36,7 +39,11 @@ func (t transport) AppendEntries(id raft.ServerID, to raft.ServerAddress, all *r
 		rest.PrevLogEntry = last.Index
 		rest.PrevLogTerm = last.Term
 	}
-	return t.NetworkTransport.AppendEntries(id, to, &rest, reply)
+	err := t.NetworkTransport.AppendEntries(id, to, &rest, reply)
+	if err == nil && reply.Success {
+		t.lease.acknowledge(id, sent)
+	}
+	return err
 }
 
 // entriesPerCall returns how many of entries go into the next call.
@@ -54,14 +61,18 @@ func entriesPerCall(entries []*raft.Log) int {
 // Consumer implements raft.Transport.
 func (t transport) Consumer() <-chan raft.RPC { return t.admitted }
 
-// filterRequests passes all requests but outdated snapshots to r, until stopped is closed.
-func (t transport) filterRequests(r *raft.Raft, stopped <-chan struct{}) {
+// filterRequests passes all requests but outdated snapshots and a crashWatch's polls to r, until stopped is closed.
+func (t transport) filterRequests(r *raft.Raft, watch *crashWatch, stopped <-chan struct{}) {
 	for {
 		var rpc raft.RPC
 		select {
 		case rpc = <-t.NetworkTransport.Consumer():
 		case <-stopped:
 			return
+		}
+		if poll, ok := rpc.Command.(*raft.RequestPreVoteRequest); ok && poll.Term == pollTerm {
+			rpc.Respond(watch.answer(poll), nil)
+			continue
 		}
 		if snapshot, ok := rpc.Command.(*raft.InstallSnapshotRequest); ok && snapshot.LastLogIndex < r.AppliedIndex() {
 			// This server holds all that the snapshot does, which is what success tells the sender.
