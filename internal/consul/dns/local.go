@@ -97,7 +97,7 @@ func (*Local) HasDatacenter(context.Context, string) bool { return false }
 
 // state returns a snapshot that is fresh enough.
 func (l *Local) state(ctx context.Context, req Request) (*store.Snapshot, error) {
-	if !l.Server.Leading() {
+	if !l.Server.Serves(cluster.Leased) {
 		consistency := cluster.Leased
 		if req.AllowStale && l.Server.LastContact() <= req.MaxStale {
 			consistency = cluster.Stale
