@@ -16,9 +16,9 @@ import (
 )
 
 // BenchmarkFailover reports the median time from the leader's death until a
-// write through a client agent is acknowledged. Run it with -benchtime 5x.
+// write through a client agent is acknowledged, with default timeouts. Run it with -benchtime 5x.
 func BenchmarkFailover(b *testing.B) {
-	c := start(b, "", 3, "")
+	c := startAt(b, "127.0.0.1", "", 3, "")
 	kv := c.client.Client(root).KV()
 	var pauses []time.Duration
 	for b.Loop() {

@@ -1,8 +1,8 @@
 //go:build faults && linux
 
 // Package faults_test breaks a cluster of real processes while clients use it.
-// It needs root, unshare, ip and nft, and runs in network and mount namespaces
-// of its own, where it has only loopback.
+// It needs root, unshare, ip, nft, strace, taskset and /dev/net/tun, and runs in
+// network and mount namespaces of its own.
 package faults_test
 
 import (
@@ -50,8 +50,13 @@ func check(t testing.TB, err error) {
 	}
 }
 
-// start runs that many servers and one client agent from program, with further configuration.
+// start runs that many servers and one client agent from program, with Raft's shortest timeouts and further configuration.
 func start(t testing.TB, program string, servers int, hcl string) *cluster {
+	return startAt(t, "127.0.0.1", program, servers, "performance { raft_multiplier = 1 }\n"+hcl)
+}
+
+// startAt is start with Raft's default timeouts, for agents that reach each other at host.
+func startAt(t testing.TB, host, program string, servers int, hcl string) *cluster {
 	var nodes []*node
 	for i := range servers + 1 {
 		n := &node{name: fmt.Sprint("server-", i), disk: t.TempDir(), group: uint32(firstGroup + i)}
@@ -62,7 +67,7 @@ func start(t testing.TB, program string, servers int, hcl string) *cluster {
 		check(t, syscall.Mount("tmpfs", n.disk, "tmpfs", 0, "size=128m"))
 		t.Cleanup(func() { _ = syscall.Unmount(n.disk, syscall.MNT_DETACH) })
 		n.Process = agenttest.NewProcess(t, append(role, "-node", n.name, "-data-dir", filepath.Join(n.disk, "data"), "-hcl", agenttest.Deny,
-			"-hcl", `performance { raft_multiplier = 1 }, autopilot { server_stabilization_time = "1s" }, retry_interval = "1s"`, "-hcl", hcl)...)
+			"-hcl", `autopilot { server_stabilization_time = "1s" }, retry_interval = "1s"`, "-hcl", hcl)...)
 		n.Adjust = func(cmd *exec.Cmd) {
 			cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Gid: n.group}, Pdeathsig: syscall.SIGKILL}
 			if program != "" {
@@ -73,7 +78,7 @@ func start(t testing.TB, program string, servers int, hcl string) *cluster {
 	}
 	for _, n := range nodes {
 		for _, server := range nodes[:servers] {
-			n.Args = append(n.Args, "-retry-join", agenttest.Loopback(server.Ports.Gossip))
+			n.Args = append(n.Args, "-retry-join", fmt.Sprint(host, ":", server.Ports.Gossip))
 		}
 		n.Start()
 	}
@@ -110,6 +115,19 @@ func (c *cluster) whole() (leader *node) {
 	return leader
 }
 
+// term returns the Raft term of a server.
+func (n *node) term() string {
+	n.T.Helper()
+	var self struct {
+		Stats struct{ Raft struct{ Term string } }
+	}
+	n.Do(root, "GET", "/v1/agent/self", nil).Into(&self)
+	if self.Stats.Raft.Term == "" {
+		n.T.Fatalf("%s reports no term", n.name)
+	}
+	return self.Stats.Raft.Term
+}
+
 func (c *cluster) firewall(rules string) {
 	c.t.Helper()
 	cmd := exec.Command("nft", "-f", "-")
@@ -120,12 +138,16 @@ func (c *cluster) firewall(rules string) {
 }
 
 // isolate drops all traffic between n and the other agents. Clients still reach it.
-func (c *cluster) isolate(n *node) {
+func (c *cluster) isolate(n *node) { c.isolateBy(n, "drop") }
+
+// isolateBy is isolate with another verdict of the firewall.
+func (c *cluster) isolateBy(n *node, verdict string) {
 	var rules string
 	for _, other := range c.all() {
 		if other != n {
-			const drop = "meta skgid %d meta l4proto { tcp, udp } th dport { %d, %d } drop\n"
-			rules += fmt.Sprintf(drop, n.group, other.Ports.Gossip, other.Ports.Cluster) + fmt.Sprintf(drop, other.group, n.Ports.Gossip, n.Ports.Cluster)
+			const rule = "meta skgid %d meta l4proto { tcp, udp } th dport { %d, %d } %s\n"
+			rules += fmt.Sprintf(rule, n.group, other.Ports.Gossip, other.Ports.Cluster, verdict)
+			rules += fmt.Sprintf(rule, other.group, n.Ports.Gossip, n.Ports.Cluster, verdict)
 		}
 	}
 	c.firewall(rules)

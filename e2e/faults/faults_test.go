@@ -50,6 +50,11 @@ var faults = []struct {
 		h.progress()
 		h.firewall("")
 	}},
+	{"make the leader seem crashed", func(h *history, leader *node) {
+		h.isolateBy(leader, "reject")
+		h.progress()
+		h.firewall("")
+	}},
 	{"restart everything", func(h *history, _ *node) {
 		for _, n := range h.all() {
 			n.Kill()
@@ -134,7 +139,7 @@ func (h *history) expect(n *node, want []string, options *api.QueryOptions) {
 func TestNothingIsLostOrReordered(t *testing.T) {
 	// A short log makes servers catch up from snapshots too.
 	c := start(t, "", *servers, `raft_snapshot_threshold = 200, raft_snapshot_interval = "1s", raft_trailing_logs = 100`)
-	h := &history{cluster: c, began: time.Now()}
+	h := &history{cluster: c, began: time.Now(), answered: map[readPath]int{}}
 	c.client.Do(root, "PUT", "/v1/catalog/register", `{"Node": "outside", "Address": "127.0.0.9"}`).Want(200)
 	ctx, stop := context.WithCancel(t.Context())
 	var workers sync.WaitGroup
@@ -144,6 +149,11 @@ func TestNothingIsLostOrReordered(t *testing.T) {
 		var session struct{ ID string }
 		c.client.Do(root, "PUT", "/v1/session/create", `{"Node": "outside", "Checks": []}`).Into(&session)
 		workers.Go(func() { h.work(ctx, id, session.ID) })
+	}
+	for _, n := range c.all() {
+		for range readersPerAgent {
+			workers.Go(func() { h.read(ctx, n) })
+		}
 	}
 	for range *rounds {
 		for _, fault := range faults {
@@ -160,11 +170,16 @@ func TestNothingIsLostOrReordered(t *testing.T) {
 
 	for _, n := range c.all() {
 		h.expect(n, h.written(), &api.QueryOptions{RequireConsistent: true})
+		for _, consistent := range []bool{false, true} {
+			if path := (readPath{n.name, consistent}); h.answered[path] == 0 {
+				t.Errorf("the history has no read by %+v", path)
+			}
+		}
 		if log := n.Log.String(); strings.Contains(log, "panic") || strings.Contains(log, "bug in") {
 			t.Errorf("%s panicked", n.name)
 		}
 	}
-	t.Logf("checking %d operations", len(h.operations))
+	t.Logf("checking %d operations, with these reads: %v", len(h.operations), h.answered)
 	if result := porcupine.CheckOperationsTimeout(model, h.operations, 5*time.Minute); result != porcupine.Ok {
 		t.Errorf("the history is not shown to be linearizable: %s", result)
 	}

@@ -63,7 +63,8 @@ type history struct {
 	mu           sync.Mutex
 	operations   []porcupine.Operation
 	acknowledged []string // keys that were written once and never change
-	index        uint64   // the highest that a consistent read has shown
+	index        uint64   // the highest that a list of the registers has shown
+	answered     map[readPath]int
 }
 
 // neverSent reports whether err promises that the request had no effect. The model holds it to that.
@@ -71,46 +72,109 @@ func neverSent(err error) bool {
 	return errors.Is(err, syscall.ECONNREFUSED) || strings.Contains(err.Error(), "(No cluster leader") || strings.Contains(err.Error(), "(No known")
 }
 
+const requestTimeout = 1500 * time.Millisecond
+
 // work is one client, which uses an agent picked at random for each request until ctx ends.
+// It reads each register that it has written at once, when a server that lags is likeliest to show.
 func (h *history) work(ctx context.Context, id int, session string) {
+	nodes := h.all()
 	var agents []*api.KV
-	for _, n := range h.all() {
+	for _, n := range nodes {
 		agents = append(agents, n.Client(root).KV())
 	}
 	for serial := 0; ctx.Err() == nil; serial++ {
-		unique, register := fmt.Sprint(id, "-", serial), fmt.Sprint("register/", rand.N(4))
-		steps := []step{{"put", register, unique}, {"get", register, ""}, {"put", "once/" + unique, unique}, {"acquire", "lock", session}, {"release", "lock", session}}
-		h.perform(agents[rand.N(len(agents))], id, steps[rand.N(len(steps))])
+		unique := fmt.Sprint(id, "-", serial)
+		register := randomRegister()
+		steps := []step{{"put", register, unique}, {"put", "once/" + unique, unique}, {"acquire", "lock", session}, {"release", "lock", session}}
+		s := steps[rand.N(len(steps))]
+		h.write(agents[rand.N(len(agents))], s)
+		if s.key == register {
+			at := rand.N(len(agents))
+			h.get(agents[at], readPath{nodes[at].name, rand.N(2) == 0}, register)
+		}
 		time.Sleep(10 * time.Millisecond) // keeps the history short enough to check
 	}
 }
 
-func (h *history) perform(kv *api.KV, client int, s step) {
-	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Second)
+// readersPerAgent is more than one, so that reads arrive while an agent has another like them in flight.
+const readersPerAgent = 3
+
+// A readPath is the agent that a read was sent to, and whether it had ?consistent.
+type readPath struct {
+	agent      string
+	consistent bool
+}
+
+// read is one client that reads the registers through n until ctx ends. Default mode is held to the same model as ?consistent:
+// a leader's lease ends before another can serve, unless a voter restarts during a partition, which no fault here does.
+func (h *history) read(ctx context.Context, n *node) {
+	kv := n.Client(root).KV()
+	for ctx.Err() == nil {
+		h.get(kv, readPath{n.name, rand.N(2) == 0}, randomRegister())
+		time.Sleep(rand.N(40 * time.Millisecond))
+	}
+}
+
+func randomRegister() string { return fmt.Sprint("register/", rand.N(4)) }
+
+// get reads a register, by its key or in the list of all.
+func (h *history) get(kv *api.KV, path readPath, key string) {
+	ctx, cancel := context.WithTimeout(context.Background(), requestTimeout)
 	defer cancel()
 	h.mu.Lock()
 	floor := h.index
 	h.mu.Unlock()
-	op, out := porcupine.Operation{ClientId: client, Input: s, Call: int64(time.Since(h.began))}, outcome{ok: true}
-	write, pair := new(api.WriteOptions).WithContext(ctx), &api.KVPair{Key: s.key, Value: []byte(s.argument), Session: s.argument}
+	options := (&api.QueryOptions{RequireConsistent: path.consistent}).WithContext(ctx)
+	op := porcupine.Operation{Input: step{"get", key, ""}, Call: int64(time.Since(h.began))}
+	pairs := make(api.KVPairs, 1)
+	var listed *api.QueryMeta
 	var err error
-	var meta *api.QueryMeta
-	switch s.verb {
-	case "put":
-		_, err = kv.Put(pair, write)
-	case "acquire":
-		out.ok, _, err = kv.Acquire(pair, write)
-	case "release":
-		out.ok, _, err = kv.Release(pair, write)
-	case "get":
-		var pairs api.KVPairs
-		pairs, meta, err = kv.List("register/", (&api.QueryOptions{RequireConsistent: true}).WithContext(ctx))
-		if at := slices.IndexFunc(pairs, func(p *api.KVPair) bool { return p.Key == s.key }); at >= 0 {
-			out.value = string(pairs[at].Value)
-		}
+	if rand.N(2) == 0 {
+		pairs[0], _, err = kv.Get(key, options)
+	} else {
+		pairs, listed, err = kv.List("register/", options)
 	}
 	op.Return = int64(time.Since(h.began))
-	if err != nil && (s.verb == "get" || neverSent(err)) {
+	if err != nil {
+		return
+	}
+	var out outcome
+	if at := slices.IndexFunc(pairs, func(p *api.KVPair) bool { return p != nil && p.Key == key }); at >= 0 {
+		out.value = string(pairs[at].Value)
+	}
+	op.Output = out
+
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.operations = append(h.operations, op)
+	h.answered[path]++
+	if listed == nil {
+		return
+	}
+	if listed.LastIndex < floor {
+		h.t.Errorf("the index went back from %d to %d in a read by %+v", floor, listed.LastIndex, path)
+	}
+	h.index = max(h.index, listed.LastIndex)
+}
+
+func (h *history) write(kv *api.KV, s step) {
+	ctx, cancel := context.WithTimeout(context.Background(), requestTimeout)
+	defer cancel()
+	op := porcupine.Operation{Input: s, Call: int64(time.Since(h.began))}
+	out := outcome{ok: true}
+	options := new(api.WriteOptions).WithContext(ctx)
+	pair := &api.KVPair{Key: s.key, Value: []byte(s.argument), Session: s.argument}
+	var err error
+	switch s.verb {
+	case "put":
+		_, err = kv.Put(pair, options)
+	case "acquire":
+		out.ok, _, err = kv.Acquire(pair, options)
+	case "release":
+		out.ok, _, err = kv.Release(pair, options)
+	}
+	op.Return = int64(time.Since(h.began))
+	if err != nil && neverSent(err) {
 		return
 	} else if err != nil {
 		op.Return, out.unknown = math.MaxInt64, true
@@ -120,11 +184,6 @@ func (h *history) perform(kv *api.KV, client int, s step) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.operations = append(h.operations, op)
-	if meta != nil && meta.LastIndex < floor {
-		h.t.Errorf("the index went back from %d to %d", floor, meta.LastIndex)
-	} else if meta != nil {
-		h.index = max(h.index, meta.LastIndex)
-	}
 	if err == nil && strings.HasPrefix(s.key, "once/") {
 		h.acknowledged = append(h.acknowledged, s.key)
 	}

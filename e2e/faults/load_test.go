@@ -26,12 +26,7 @@ func TestHeavyReadsLeaveTheLeaderItsSeat(t *testing.T) {
 		_, _, _, err := client.Txn().Txn(ops, nil)
 		check(t, err)
 	}
-	term := func() any {
-		self, err := client.Agent().Self()
-		check(t, err)
-		return self["Stats"]["raft"].(map[string]any)["term"]
-	}
-	before, until := term(), time.Now().Add(5*time.Second)
+	before, until := leader.term(), time.Now().Add(5*time.Second)
 	var readers sync.WaitGroup
 	var asked atomic.Int64
 	for range 1000 {
@@ -54,7 +49,7 @@ func TestHeavyReadsLeaveTheLeaderItsSeat(t *testing.T) {
 		check(t, err)
 	}
 	readers.Wait()
-	if after := term(); before == nil || after != before {
+	if after := leader.term(); after != before {
 		t.Errorf("the term went from %v to %v", before, after)
 	}
 }
