@@ -72,7 +72,7 @@ func neverSent(err error) bool {
 	return errors.Is(err, syscall.ECONNREFUSED) || strings.Contains(err.Error(), "(No cluster leader") || strings.Contains(err.Error(), "(No known")
 }
 
-const requestTimeout = 1500 * time.Millisecond
+const requestTimeout = 3 * time.Second
 
 // work is one client, which uses an agent picked at random for each request until ctx ends.
 // It reads each register that it has written at once, when a server that lags is likeliest to show.
