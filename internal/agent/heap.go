@@ -22,20 +22,22 @@ func tuneHeap(ctx context.Context) {
 	gcpace.Follow(ctx, func(live uint64, _ time.Duration) int { return max(minGCPercent, int(10*minHeadroom/live)*10) })
 }
 
-// Gossip alone fills whatever room the heap is given, so a client agent that seldom collects is given little.
+// Gossip alone fills whatever room the heap is given, so a client agent gets room for what it allocates in
+// collectEvery: at least idleGCPercent of what is live, and at most busyHeadroom or as much again as is live.
 const (
 	idleGCPercent = 25
-	busyGCPercent = 100
-	idleInterval  = 2 * time.Second // between collections
+	busyHeadroom  = 32 << 20
+	collectEvery  = time.Second
 )
 
-// tuneClientHeap keeps the heap of an idle client agent close to what is live, until ctx ends.
+// tuneClientHeap keeps the heap of an idle client agent close to what is live, and spares a busy one most collections, until ctx ends.
 func tuneClientHeap(ctx context.Context) {
-	gcpace.Follow(ctx, func(_ uint64, interval time.Duration) int {
-		if interval >= idleInterval {
-			return idleGCPercent
-		}
-		return busyGCPercent
+	percent := idleGCPercent
+	gcpace.Follow(ctx, func(live uint64, interval time.Duration) int {
+		wanted := int(time.Duration(percent) * collectEvery / max(interval, time.Millisecond))
+		most := max(100, int(100*busyHeadroom/live))
+		percent = max(idleGCPercent, min(wanted, most)/idleGCPercent*idleGCPercent)
+		return percent
 	})
 }
 

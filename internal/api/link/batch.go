@@ -26,7 +26,7 @@ const (
 	MaxBatch        = 128
 	maxBatchedBytes = 4 << 10
 	// batchDelay is the longest that a read waits for the round trip before it to end.
-	batchDelay = time.Millisecond
+	batchDelay = 4 * time.Millisecond
 	// batchRetry is how long reads go alone after a server of the last release, which lacks the route.
 	batchRetry = 10 * time.Second
 )
