@@ -3,6 +3,7 @@
 package console_test
 
 import (
+	"flag"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -15,7 +16,10 @@ import (
 
 const root = agenttest.Root
 
-func TestMain(m *testing.M) { agenttest.Main(m) }
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "4") // these tests mostly wait for a page; the command line can still change it
+	agenttest.Main(m)
+}
 
 func register(a agenttest.API, node, service, status, output string) {
 	put(a, "/v1/catalog/register", consul.CatalogRegistration{
