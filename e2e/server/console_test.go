@@ -176,7 +176,7 @@ func TestAReboundPageReadsNothing(t *testing.T) {
 		`http_api_response_headers { Access-Control-Allow-Origin = "http://`+trusted+`" }`)
 	consul.Do("", "PUT", "/v1/kv/a", "x").Want(http.StatusOK)
 	urls := []string{
-		consul.URL() + "/v1/kv/a", consul.URL() + "/ui/", consul.URL() + "/ui/other/v1/jobs",
+		consul.URL() + "/v1/kv/a", consul.URL() + "/ui/", consul.URL() + "/ui/other/v1/nodes",
 		nomad.URL() + "/v1/jobs", nomad.URL() + "/ui/about.json", nomad.URL() + "/ui/other/v1/kv/a",
 	}
 	for name, c := range map[string]struct {

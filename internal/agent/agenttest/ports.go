@@ -5,12 +5,17 @@ import (
 	"math/rand/v2"
 	"net"
 	"testing"
+	"time"
 )
 
 // Ports are loopback ports that are free for TCP and UDP, and reserved for one test.
 type Ports struct{ HTTP, HTTPS, DNS, Gossip, Cluster, Spare int }
 
 const blockSize = 7 // the six, and one that stays open to claim the block
+
+// reuseAfter keeps a block from the next test while the other agents of this one end. They still
+// call the block's ports, and a new server there would take their leader for its own.
+const reuseAfter = 30 * time.Second
 
 // ReservePorts claims a block of ports until the test ends. The blocks lie below
 // the range that the kernel hands out, so only another test could want one, and
@@ -23,7 +28,7 @@ func ReservePorts(t testing.TB) Ports {
 		if err != nil {
 			continue
 		}
-		t.Cleanup(func() { _ = claim.Close() })
+		t.Cleanup(func() { time.AfterFunc(reuseAfter, func() { _ = claim.Close() }) })
 		if free(base+1, base+blockSize) {
 			return Ports{base + 1, base + 2, base + 3, base + 4, base + 5, base + 6}
 		}

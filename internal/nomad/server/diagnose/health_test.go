@@ -63,8 +63,8 @@ func TestAJobsHealthFollowsItsAllocations(t *testing.T) {
 	c.Do(routetest.Root, "GET", "/v1/muster/search?q=failing&kind=jobs", nil).Want(http.StatusOK, `"Count":3`)
 
 	lister := c.Token(`namespace "default" { capabilities = ["list-jobs"] }`)
-	list := string(c.Do(lister, "GET", "/v1/muster/jobs?namespace=*", nil).Want(http.StatusOK, "nightly").Body)
-	list += string(c.Do(lister, "GET", "/v1/muster/search?q=system", nil).Want(http.StatusOK, "active").Body)
+	list := c.Do(lister, "GET", "/v1/muster/jobs?namespace=*", nil).Want(http.StatusOK, "nightly").Body
+	list += c.Do(lister, "GET", "/v1/muster/search?q=system", nil).Want(http.StatusOK, "active").Body
 	if strings.Contains(list, "failing") || strings.Contains(list, "Health") || strings.Contains(list, "NextLaunch") || strings.Contains(list, "periodic-") {
 		t.Errorf("a token that may only list jobs got %s", list)
 	}
