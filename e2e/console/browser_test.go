@@ -18,6 +18,7 @@ import (
 
 	"muster/internal/agent/agenttest"
 	"muster/internal/api/route/routetest"
+	"muster/internal/lib/wait"
 )
 
 // WebDriver's codes for keys.
@@ -152,7 +153,8 @@ func (b *browser) audit(origin string) {
 // until repeats a step for as long as it fails. Its limit only keeps a broken test from hanging.
 func (b *browser) until(step func() error) {
 	b.Helper()
-	for deadline := time.Now().Add(60 * time.Second); ; time.Sleep(50 * time.Millisecond) {
+	retry := wait.NewBackoff(40*time.Millisecond, 400*time.Millisecond) // asking often would take the processors from the pages
+	for deadline := time.Now().Add(60 * time.Second); ; retry.Sleep(b.Context()) {
 		if err := step(); err == nil {
 			return
 		} else if time.Now().After(deadline) {

@@ -110,9 +110,21 @@ func (c *cluster) whole() (leader *node) {
 				leader = n
 			}
 		}
-		return leader != nil
+		return leader != nil && c.allAliveTo(leader)
 	})
 	return leader
+}
+
+// allAliveTo reports whether the leader's gossip has every server as alive. Autopilot may yet remove one that it has as failed.
+func (c *cluster) allAliveTo(leader *node) bool {
+	members, _ := leader.Client(root).Agent().Members(false) // none if it fails
+	const alive = 1
+	for _, n := range c.servers {
+		if !slices.ContainsFunc(members, func(m *api.AgentMember) bool { return m.Name == n.name && m.Status == alive }) {
+			return false
+		}
+	}
+	return true
 }
 
 // term returns the Raft term of a server.
