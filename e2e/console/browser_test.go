@@ -18,7 +18,6 @@ import (
 
 	"muster/internal/agent/agenttest"
 	"muster/internal/api/route/routetest"
-	"muster/internal/lib/wait"
 )
 
 // WebDriver's codes for keys.
@@ -153,8 +152,7 @@ func (b *browser) audit(origin string) {
 // until repeats a step for as long as it fails. Its limit only keeps a broken test from hanging.
 func (b *browser) until(step func() error) {
 	b.Helper()
-	retry := wait.NewBackoff(40*time.Millisecond, 400*time.Millisecond) // asking often would take the processors from the pages
-	for deadline := time.Now().Add(60 * time.Second); ; retry.Sleep(b.Context()) {
+	for deadline := time.Now().Add(60 * time.Second); ; time.Sleep(50 * time.Millisecond) {
 		if err := step(); err == nil {
 			return
 		} else if time.Now().After(deadline) {
