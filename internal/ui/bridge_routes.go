@@ -7,7 +7,7 @@ import "muster/internal/api/wire"
 var bridgedRoutes = [...][]string{
 	wire.Consul: {
 		"GET /v1/catalog/datacenters", "GET /v1/muster/catalog/{list}", "GET /v1/catalog/node-services/{node...}", "GET /v1/health/",
-		"GET /v1/discovery-chain/{service...}", "GET /v1/config/{kind}/{name...}",
+		"GET /v1/discovery-chain/{service...}",
 		"GET /v1/kv/", "PUT /v1/kv/", "DELETE /v1/kv/", "GET /v1/muster/keys/",
 		"GET /v1/connect/intentions", "GET /v1/connect/intentions/{what}", "PUT /v1/connect/intentions/exact", "DELETE /v1/connect/intentions/exact",
 		"PUT /v1/acl/policy",
@@ -17,7 +17,7 @@ var bridgedRoutes = [...][]string{
 	wire.Nomad: {
 		"GET /v1/muster/jobs", "GET /v1/muster/job/{job}", "PUT /v1/jobs", "PUT /v1/jobs/parse", "GET /v1/namespaces",
 		"GET /v1/job/{job}", "DELETE /v1/job/{job}", "GET /v1/job/{job}/allocations", "GET /v1/job/{job}/deployments", "GET /v1/job/{job}/evaluations",
-		"GET /v1/job/{job}/versions", "GET /v1/job/{job}/submission", "GET /v1/job/{job}/services",
+		"GET /v1/job/{job}/versions", "GET /v1/job/{job}/submission",
 		"PUT /v1/job/{job}/plan", "PUT /v1/job/{job}/scale", "PUT /v1/job/{job}/revert", "PUT /v1/job/{job}/dispatch", "PUT /v1/job/{job}/periodic/force",
 		"PUT /v1/deployment/promote/{id}", "PUT /v1/deployment/fail/{id}", "GET /v1/evaluation/{id}",
 		"GET /v1/allocation/{id}", "GET /v1/allocation/{id}/services", "PUT /v1/allocation/{id}/stop", "PUT /v1/client/allocation/{id}/restart",
