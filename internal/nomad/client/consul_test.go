@@ -198,8 +198,13 @@ func TestAnUpstreamKeepsItsDatacenter(t *testing.T) {
 			}
 		}`, name, datacenter))
 	}
-	s.listed(c, "far", 1)
-	wantIn(t, c.Do(agenttest.Root, "GET", "/v1/catalog/connect/far", nil).Body, `"DestinationName": "db"`, `"Datacenter": "dc2"`)
+	// A sidecar reaches the catalog a moment after its service.
+	var sidecars string
+	s.eventually("far's sidecar", func() bool {
+		sidecars = c.Do(agenttest.Root, "GET", "/v1/catalog/connect/far", nil).Body
+		return strings.Contains(sidecars, "far-sidecar-proxy")
+	})
+	wantIn(t, sidecars, `"DestinationName": "db"`, `"Datacenter": "dc2"`)
 	s.listed(c, "near", 1)
 }
 
