@@ -6,7 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -56,7 +56,7 @@ func (b *BatchedRead) Sender(batch Sender) *Sender {
 type BatchedReply struct {
 	_      struct{} `cbor:",toarray"`
 	Status int
-	Header []string // names and values in turn
+	Header string // from JoinHeader
 	Body   []byte
 }
 
@@ -74,13 +74,31 @@ func DecodeBatch(body []byte) (reads []BatchedRead, err error) {
 	return reads, nil
 }
 
+// JoinHeader returns a header's names and values in turn, each on a line. One string is much cheaper to decode than many.
+// As in HTTP, a line break in a value becomes a space.
+func JoinHeader(header http.Header) string {
+	joined := make([]byte, 0, 512)
+	for name, values := range header {
+		for _, value := range values {
+			joined = append(append(joined, name...), '\n')
+			joined = append(append(joined, strings.ReplaceAll(value, "\n", " ")...), '\n')
+		}
+	}
+	return string(joined)
+}
+
 func (b *BatchedReply) reply() Reply {
-	header := make(http.Header, len(b.Header)/2+1)
-	for pair := range slices.Chunk(b.Header[:len(b.Header)&^1], 2) {
-		if earlier, repeated := header[pair[0]]; repeated {
-			header[pair[0]] = append(earlier, pair[1])
+	values := make([]string, strings.Count(b.Header, "\n")/2)
+	header := make(http.Header, len(values))
+	rest := b.Header
+	for i := range values {
+		var name string
+		name, rest, _ = strings.Cut(rest, "\n")
+		values[i], rest, _ = strings.Cut(rest, "\n")
+		if earlier, repeated := header[name]; repeated {
+			header[name] = append(earlier, values[i])
 		} else {
-			header[pair[0]] = pair[1:2:2]
+			header[name] = values[i : i+1 : i+1]
 		}
 	}
 	return Reply{b.Status, header, &Body{Bytes: b.Body}}

@@ -57,7 +57,7 @@ func answerBatch(r *Request) (any, error) {
 	ctx, cancel := context.WithTimeout(r.Context(), maxBatchTime)
 	defer cancel()
 	run := &batchRun{router: r.router, sender: *r.sender, confirmed: r.Query.Has("consistent"), replies: make([]link.BatchedReply, len(reads))}
-	run.template = (&http.Request{Method: http.MethodGet, Body: http.NoBody, Host: r.Host, RemoteAddr: r.RemoteAddr}).WithContext(r.Context())
+	run.request = (&http.Request{Method: http.MethodGet, Header: http.Header{}, Body: http.NoBody, Host: r.Host, RemoteAddr: r.RemoteAddr}).WithContext(r.Context())
 	go func() {
 		defer cancel()
 		run.answer(ctx, reads)
@@ -72,7 +72,7 @@ type batchRun struct {
 	router    *Router
 	sender    link.Sender
 	confirmed bool
-	template  *http.Request
+	request   *http.Request // used for each read in turn
 
 	replies  []link.BatchedReply
 	answered atomic.Int64 // how many of replies are final
@@ -94,9 +94,9 @@ func (run *batchRun) answer(ctx context.Context, reads []link.BatchedRead) {
 }
 
 func (run *batchRun) answerOne(w *batchWriter, target *url.URL, read *link.BatchedRead) link.BatchedReply {
-	request := *run.template
+	request := run.request
 	request.URL = target
-	request.Header = http.Header{}
+	clear(request.Header)
 	if read.Digest != nil {
 		request.Header[link.DigestHeader] = []string{*read.Digest}
 	}
@@ -107,7 +107,7 @@ func (run *batchRun) answerOne(w *batchWriter, target *url.URL, read *link.Batch
 	sender.Confirmed = run.confirmed
 	w.reply = link.BatchedReply{}
 	clear(w.header)
-	run.router.routeSent(w, &request, sender)
+	run.router.routeSent(w, request, sender)
 	// Alone, such a read can fail over to another server.
 	if status := w.reply.Status; status == http.StatusMisdirectedRequest || status >= http.StatusInternalServerError {
 		return link.BatchedReply{}
@@ -126,12 +126,7 @@ func (w *batchWriter) Header() http.Header { return w.header }
 
 func (w *batchWriter) WriteHeader(status int) {
 	w.reply.Status = status
-	w.reply.Header = make([]string, 0, 2*len(w.header))
-	for name, values := range w.header {
-		for _, value := range values {
-			w.reply.Header = append(w.reply.Header, name, value)
-		}
-	}
+	w.reply.Header = link.JoinHeader(w.header)
 }
 
 func (w *batchWriter) Write(body []byte) (int, error) {

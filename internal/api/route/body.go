@@ -129,6 +129,9 @@ func (r *Request) AllowUpload() {
 
 // readBody reads a small body at once, and so a node's, which must wait behind no user's.
 func readBody(r *Request) ([]byte, error) {
+	if r.Body == http.NoBody {
+		return []byte{}, nil
+	}
 	if r.ContentLength >= 0 && r.ContentLength < chunkSize || r.fromKnownNode() {
 		return readAll(r.Body, r.route)
 	}

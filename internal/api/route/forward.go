@@ -128,6 +128,7 @@ func (f forwarder) forwardOnce(consistency cluster.Consistency) (err error) {
 		if err != nil {
 			return err
 		}
+		f.reusable = out.Batched
 		return f.relayWhole(reply)
 	}
 	reply, err := f.servers.Send(f.Context(), out)

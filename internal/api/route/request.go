@@ -37,7 +37,7 @@ type Request struct {
 	index    uint64    // set by SetIndex
 
 	headerValues [2]string // room for the reply's index and length, which saves two allocations
-	// reusable is set once an Appender's reply is sent.
+	// reusable is set once the whole reply of a Batched route is sent. Nothing refers to the request after that.
 	reusable bool
 }
 

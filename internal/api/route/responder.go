@@ -48,8 +48,8 @@ func (r responder) deliver(a *answer) {
 	if a.reusable && cap(a.body.Bytes) <= link.LargeReply {
 		a.body = link.Body{Bytes: a.body.Bytes} // without its other forms
 		spareAnswers.Put(a)
-		r.reusable = r.audit == nil
 	}
+	r.reusable = r.route.Batched
 }
 
 // forClient returns the form of a whole body that the client gets: with its addresses translated, and compressed, where those apply.

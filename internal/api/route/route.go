@@ -64,6 +64,7 @@ type Route struct {
 	// answers to its questions about permissions, and from nothing else. It sets no headers.
 	Shared bool
 	// Batched lets an agent pass concurrent requests on in one round trip. It is for a GET that is asked often, and whose reply is mostly short.
+	// The handler must not keep its Request, which is used again.
 	Batched bool
 	// Cache lets a client agent answer ?cached from its last reply, with or without servers.
 	Cache Caching

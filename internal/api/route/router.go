@@ -195,7 +195,7 @@ func (router *Router) dispatch(w http.ResponseWriter, r *http.Request, sender *l
 		audit.served = request
 	}
 	request.serve()
-	if request.reusable {
+	if request.reusable && request.audit == nil {
 		*request = Request{}
 		requests.Put(request)
 	}

@@ -48,8 +48,11 @@ func NewRemote(servers *link.Link, leaderOnly bool, token func() (acl.Secret, st
 // get decodes the reply to path into out. found reports whether out then holds anything.
 // If digest is not nil, get sends it as the call's KnownDigest, and sets it to the reply's digest.
 func (r Remote) get(ctx context.Context, req Request, path string, digest *string, out any, found func() bool) error {
-	ctx, cancel := context.WithTimeout(ctx, maxWait)
-	defer cancel()
+	if _, limited := ctx.Deadline(); !limited {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, maxWait)
+		defer cancel()
+	}
 	req.AllowStale = req.AllowStale && !r.LeaderOnly
 	call := link.Call{Method: http.MethodGet, Path: path + "?", KnownDigest: digest, Purpose: req.describe(), Target: cluster.Target{Any: req.AllowStale}}
 	call.Token, call.Slot = r.Token()

@@ -63,9 +63,18 @@ func (s *Server) Listen(address netip.AddrPort) (netip.AddrPort, error) {
 	if err != nil {
 		return address, fmt.Errorf("DNS port: %w", err)
 	}
-	udpErr := s.serve(&dns.Server{PacketConn: udp, UDPSize: dns.DefaultMsgSize, MsgAcceptFunc: acceptUDP, Handler: s.handler(false)})
+	udpErr := s.serve(&dns.Server{PacketConn: packetConn(udp, address), UDPSize: dns.DefaultMsgSize, MsgAcceptFunc: acceptUDP, Handler: s.handler(false)})
 	tcpErr := s.serve(&dns.Server{Listener: limitedListener{tcp, s.connections}, Handler: s.handler(true)})
 	return tcp.Addr().(*net.TCPAddr).AddrPort(), errors.Join(udpErr, tcpErr)
+}
+
+// packetConn hides the type of a socket that is bound to one address. On a *net.UDPConn the library reads and sets
+// each packet's local address, which only a socket on all addresses needs.
+func packetConn(udp *net.UDPConn, address netip.AddrPort) net.PacketConn {
+	if address.Addr().IsUnspecified() {
+		return udp
+	}
+	return struct{ net.PacketConn }{udp}
 }
 
 // acceptUDP is the first code of ours on the goroutine that the library starts

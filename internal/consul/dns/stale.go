@@ -2,14 +2,14 @@ package dns
 
 import (
 	"context"
-	"crypto/sha256"
 	"errors"
 	"net/http"
 	"net/netip"
 	"strings"
-	"sync"
+	"sync/atomic"
 	"time"
 
+	"muster/internal/acl"
 	"muster/internal/api/wire"
 	"muster/internal/consul/catalog"
 	"muster/internal/lib/lru"
@@ -33,25 +33,14 @@ type Stale struct {
 }
 
 type staleKey struct {
-	kind, name string
-	req        Request // without Name and Freshness
-	token      [sha256.Size]byte
+	kind, name, datacenter string
+	token                  acl.Secret
 }
 
 type lastAnswer struct {
-	value any
-	at    time.Time
-
-	mu      sync.Mutex
-	pending *attempt // the oldest attempt to renew it that has not ended
-}
-
-// An attempt is one question to the servers, which may outlive the query that began it.
-type attempt struct {
-	began time.Time
-	done  chan struct{} // closed when the rest is set
-	value any
-	err   error
+	value     any
+	confirmed atomic.Pointer[time.Time] // when the servers last gave it
+	renewing  atomic.Bool               // the servers were slow, and are being asked in the background
 }
 
 // NewStale returns a Stale that remembers nothing yet.
@@ -61,7 +50,7 @@ func NewStale(remote Remote) Stale {
 
 // Service implements Source.
 func (s Stale) Service(ctx context.Context, req Request, name string) (*Pool, error) {
-	return fetchOrLast(ctx, s, req, "service", name, s.Remote.Service, func(p *Pool) int { return max(len(p.instances), len(p.working.all)) })
+	return fetchOrLast(ctx, s, req, string(req.Lookup), name, s.Remote.Service, func(p *Pool) int { return max(len(p.instances), len(p.working.all)) })
 }
 
 // Node implements Source.
@@ -107,45 +96,54 @@ func countNonZero[T comparable](value T) int {
 
 // fetchOrLast returns fetch's answer or, if fetch fails or is slow, the last answer that it gave.
 // rows counts the rows in an answer. An empty answer is not kept, so that NXDOMAIN never rests on old data.
-func fetchOrLast[T any](ctx context.Context, s Stale, req Request, kind, name string, fetch func(context.Context, Request, string) (T, error), rows func(T) int) (T, error) {
+func fetchOrLast[T comparable](ctx context.Context, s Stale, req Request, kind, name string, fetch func(context.Context, Request, string) (T, error), rows func(T) int) (T, error) {
 	if !req.AllowStale {
 		return fetch(ctx, req, name)
 	}
 	token, _ := s.Token()
-	key := staleKey{kind, strings.ToLower(name), req, sha256.Sum256([]byte(token))}
-	key.req.Name = ""
-	key.req.Freshness = Freshness{}
-	renew := func(ctx context.Context) (T, error) {
+	key := staleKey{kind, strings.ToLower(name), req.Datacenter, token}
+	last, known := s.last.Get(key)
+	renew := func(timeout time.Duration) (T, error) {
+		ctx, cancel := context.WithTimeout(ctx, timeout)
+		defer cancel()
 		value, err := fetch(ctx, req, name)
-		if isRefusal(err) || err == nil && rows(value) == 0 {
+		switch {
+		case isRefusal(err), err == nil && rows(value) == 0:
 			s.last.Remove(key)
-		} else if err == nil {
-			s.last.Put(key, &lastAnswer{value: value, at: time.Now()}, rows(value)+poolOverhead)
+		case err == nil && known && last.value == any(value):
+			last.confirmed.Store(new(time.Now()))
+		case err == nil:
+			latest := &lastAnswer{value: value}
+			latest.confirmed.Store(new(time.Now()))
+			s.last.Put(key, latest, rows(value)+poolOverhead)
 		}
 		return value, err
 	}
-	last, known := s.last.Get(key)
+	leaderless := s.Link.LeaderlessFor()
 	// While this datacenter's servers answer, it is for them to say that another is out of reach.
-	relayed := req.Datacenter != "" && s.Link.LeaderlessFor() == 0
-	if !known || relayed || req.MaxStale > 0 && time.Since(last.at) > req.MaxStale {
-		if s.Link.LeaderlessFor() > maxWait {
-			var cancel context.CancelFunc
-			ctx, cancel = context.WithTimeout(ctx, uncachedTimeout)
-			defer cancel()
+	relayed := req.Datacenter != "" && leaderless == 0
+	if !known || relayed || req.MaxStale > 0 && time.Since(*last.confirmed.Load()) > req.MaxStale {
+		if leaderless > maxWait {
+			return renew(uncachedTimeout)
 		}
-		return renew(ctx)
+		return renew(maxWait)
+	}
+	if last.renewing.Load() { // another question would only wait as well
+		return last.value.(T), nil
 	}
 	timeout := serverTimeout
-	if s.Link.LeaderlessFor() > 0 {
+	if leaderless > 0 {
 		timeout = leaderlessTimeout
 	}
-	a := last.attempt(timeout, func() (any, error) { return renew(ctx) })
-	select {
-	case <-a.done:
-		if a.err == nil || isRefusal(a.err) {
-			return a.value.(T), a.err
-		}
-	case <-time.After(time.Until(a.began.Add(timeout))):
+	value, err := renew(timeout)
+	if err == nil || isRefusal(err) {
+		return value, err
+	}
+	if errors.Is(err, context.DeadlineExceeded) && last.renewing.CompareAndSwap(false, true) {
+		go func() { // it ends within maxWait, and when the Server is closed
+			defer last.renewing.Store(false)
+			_, _ = renew(maxWait)
+		}()
 	}
 	return last.value.(T), nil
 }
@@ -153,27 +151,4 @@ func fetchOrLast[T any](ctx context.Context, s Stale, req Request, kind, name st
 func isRefusal(err error) bool {
 	answer, answered := errors.AsType[*wire.Error](err)
 	return answered && answer.Status == http.StatusForbidden
-}
-
-// attempt starts renew. If an earlier attempt is overdue it returns that one instead, since a new one would only wait as well.
-func (l *lastAnswer) attempt(timeout time.Duration, renew func() (any, error)) *attempt {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.pending != nil && time.Since(l.pending.began) > timeout {
-		return l.pending
-	}
-	a := &attempt{began: time.Now(), done: make(chan struct{})}
-	if l.pending == nil {
-		l.pending = a
-	}
-	go func() { // renew ends within maxWait, and when the Server is closed
-		a.value, a.err = renew()
-		close(a.done)
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		if l.pending == a {
-			l.pending = nil
-		}
-	}()
-	return a
 }
