@@ -249,7 +249,7 @@ func checkReference(t *testing.T, file string, routes []route.Route) {
 		if rt.Watch != nil {
 			rt.Doc += " (blocks)"
 		}
-		fmt.Fprintf(&table, "| `%s` | %s | %s |\n", strings.NewReplacer("...", "", "{$}", "").Replace(rt.Pattern), rt.Doc, strings.Join(checks, ", "))
+		fmt.Fprintf(&table, "| `%s` | %s | %s |\n", strings.NewReplacer("...", "", "{$}", "").Replace(rt.Pattern), strings.ReplaceAll(rt.Doc, "|", `\|`), strings.Join(checks, ", "))
 	}
 	text, err := os.ReadFile(file)
 	intro, got, _ := strings.Cut(string(text), heading)

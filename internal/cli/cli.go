@@ -42,6 +42,7 @@ func Main(argv []string, agent func(program config.Program, args []string, stdou
 		args = args[1:]
 	default:
 		root = withAgent(commands(program), config.Muster)
+		root.Summary = "Service discovery, a key-value store, a service mesh and a scheduler, on Consul's and Nomad's protocols"
 		root.Sub = append(root.Sub, nomadOnlyCommands(root)...)
 		runAgent := func(args []string, stdout, stderr io.Writer) int { return agent(config.Muster, args, stdout, stderr) }
 		root.Sub = append(root.Sub, kubecmd.Command(runAgent), clustercmd.Command)

@@ -98,10 +98,17 @@ func (p *selector) read(c *command.Call, entry any) error {
 	return nil
 }
 
+func (k kind) withArticle() string {
+	if k.noun == methods.noun {
+		return "an " + strings.ToLower(k.noun)
+	}
+	return "a " + strings.ToLower(k.noun)
+}
+
 func (k kind) deleteCommand(example string) *command.Command {
 	return &command.Command{
 		Name:     "delete",
-		Summary:  "Delete a " + strings.ToLower(k.noun),
+		Summary:  "Delete " + k.withArticle(),
 		Examples: []string{example},
 		Reach:    command.Cluster,
 		Setup: func(f *command.Flags) command.Action {
@@ -125,7 +132,7 @@ func (k kind) deleteCommand(example string) *command.Command {
 func readCommand[T any](k kind, example string, show func(*fieldPrinter, *T)) *command.Command {
 	return &command.Command{
 		Name:     "read",
-		Summary:  "Print a " + strings.ToLower(k.noun),
+		Summary:  "Print " + k.withArticle(),
 		Examples: []string{example},
 		Reach:    command.Cluster,
 		Setup: func(f *command.Flags) command.Action {

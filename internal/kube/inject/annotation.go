@@ -39,7 +39,7 @@ var supported = []string{
 
 // harmless lists, by how they start, the annotations that a pod works without.
 var harmless = []struct{ starts, because string }{
-	{"transparent-proxy- consul-dns", "Muster has no transparent proxy"},
+	{"transparent-proxy- consul-dns", "Muster has no transparent proxy on Kubernetes"},
 	{"enable-metrics-merging service-metrics- merged-metrics-", "the proxy serves only its own metrics"},
 	{"consul-envoy-proxy-concurrency", "the proxy is not Envoy"},
 	{"enable-sidecar-proxy-lifecycle sidecar-proxy-lifecycle-", "the proxy always starts before the pod's containers and stops after them"},
@@ -115,7 +115,7 @@ func (a Annotations) checkSupported() (warnings []string, err error) {
 	}
 	transparent, err := a.Bool(keyTransparent, false)
 	if transparent {
-		err = Invalid(keyTransparent, errors.New("Muster has no transparent proxy; list the services that the pod calls in "+Prefix+keyUpstreams))
+		err = Invalid(keyTransparent, errors.New("Muster has no transparent proxy on Kubernetes; list the services that the pod calls in "+Prefix+keyUpstreams))
 	}
 	return warnings, err
 }
