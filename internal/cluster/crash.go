@@ -44,8 +44,6 @@ type crashWatch struct {
 
 	// crashedAfter is the time of the last contact with a leader whose port refuses connections, or nil.
 	crashedAfter atomic.Pointer[time.Time]
-	// stood says that this watch has started an election, and that no old lease has been waited out since.
-	stood atomic.Bool
 }
 
 func (w *crashWatch) run(ctx context.Context) {
@@ -140,7 +138,6 @@ func (w *crashWatch) standIfAgreed(ctx context.Context) {
 		return
 	}
 	w.server.config.Logger.Warn("the leader's cluster port refuses connections, starting election", "leader", w.leader.Address)
-	w.stood.Store(true)
 	done := make(chan raft.RPCResponse, 1)
 	select {
 	case w.transport.admitted <- raft.RPC{Command: &raft.TimeoutNowRequest{RPCHeader: w.header()}, RespChan: done}:
@@ -199,14 +196,6 @@ func (w *crashWatch) answer(poll *raft.RequestPreVoteRequest) *raft.RequestPreVo
 	asker := rank{term: poll.LastLogTerm, index: poll.LastLogIndex, id: string(poll.ID)}
 	agreed := w.leaderCrashed() && hasServer(w.server.voters(), raft.ServerID(poll.ID)) && asker.above(w.rank())
 	return &raft.RequestPreVoteResponse{RPCHeader: w.header(), Granted: agreed}
-}
-
-// awaitOldLease makes a new leader wait for the end of its predecessor's readLease, if it took that one for crashed.
-func (w *crashWatch) awaitOldLease(ctx context.Context, elected time.Time) error {
-	if w.stood.Load() && wait.Sleep(ctx, leaseWait-time.Since(elected)) {
-		w.stood.Store(false)
-	}
-	return ctx.Err()
 }
 
 // A rank orders servers by their last log entry, as Raft's votes do, and then by ID.

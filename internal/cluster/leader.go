@@ -108,7 +108,7 @@ func (s *Server) prepare(ctx context.Context, tasks []LeaderTask) error {
 	if s.fsm.halted.Load() {
 		return ErrStopped
 	}
-	if err := s.crashWatch.awaitOldLease(ctx, elected); err != nil {
+	if err := s.awaitOldLease(ctx, elected); err != nil {
 		return err
 	}
 	for _, task := range tasks {

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"context"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -15,8 +16,10 @@ const (
 	// leaseLength is how long a leader may serve reads after it sent a call that a quorum then acknowledged.
 	// A longer lease delays each failover, and a shorter one makes more reads wait for a round trip to the followers.
 	leaseLength = 400 * time.Millisecond
-	// leaseWait is how long the successor of a crashed leader serves nothing. It allows for clocks that run at different rates.
+	// leaseWait is how long a new leader serves nothing. It allows for clocks that run at different rates.
 	leaseWait = leaseLength + leaseLength/8
+	// firstTerm is the term of a cluster's first election. Raft bootstraps in the term before, which has no leader.
+	firstTerm = 2
 )
 
 // A readLease keeps a leader that only seems to have crashed, as behind a firewall that rejects connections, from serving
@@ -87,4 +90,13 @@ func (s *Server) renewLease() {
 	wait.Sleep(s.stopped, leaseLength/4) // limits the rate of renewals
 	s.lease.renewing.Store(false)
 	s.lease.changed.Fire()
+}
+
+// awaitOldLease makes a new leader wait for the end of its predecessor's readLease. It waits however it was elected,
+// since voters also disregard a live leader in a transfer of leadership, and after they restart.
+func (s *Server) awaitOldLease(ctx context.Context, elected time.Time) error {
+	if s.Term() > firstTerm && len(s.voters()) > 1 {
+		wait.Sleep(ctx, leaseWait-time.Since(elected))
+	}
+	return ctx.Err()
 }
