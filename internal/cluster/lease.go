@@ -84,6 +84,14 @@ func (s *Server) leaseCovers(arrival time.Time) bool {
 	return age < leaseLength
 }
 
+// confirmedSince reports whether a quorum of voters has acknowledged calls that were sent at that time or later.
+func (s *Server) confirmedSince(at time.Time) bool {
+	if confirmed := s.lease.confirmed.Load(); confirmed != nil && !confirmed.Before(at) {
+		return true
+	}
+	return !s.lease.confirmedAt(raft.ServerID(s.ID()), s.voters()).Before(at)
+}
+
 // renewLease makes Raft send its heartbeats now. The transport reports their replies. TestAnIdleLeaderRenewsItsLeaseForARead checks this.
 func (s *Server) renewLease() {
 	s.raft.VerifyLeader()

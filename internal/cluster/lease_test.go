@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"context"
 	"io"
 	"testing"
 	"time"
@@ -23,5 +24,22 @@ func TestALeaderThatHandsOverStopsReadingBeforeItsSuccessorServes(t *testing.T) 
 	eventually(t, "a new leader", next.Leading)
 	if old.Serves(Leased) {
 		t.Error("two leaders serve reads")
+	}
+}
+
+func TestANonVoterConfirmsNoConsistentRead(t *testing.T) {
+	t.Parallel()
+	leader := lead(t, patient("first"))
+	nonVoter := joinPatiently(t, leader, "non-voter", false)
+	voters := followPatiently(t, leader, 2)
+	awaitIndex(t, nonVoter, mustAddNote(t, leader, "a"))
+	check(t, leader.Await(t.Context(), Consistent))
+	for _, s := range voters {
+		check(t, s.Close())
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), 2*leaseLength)
+	defer cancel()
+	if leader.Await(ctx, Consistent) == nil {
+		t.Error("a leader without a quorum served a consistent read")
 	}
 }

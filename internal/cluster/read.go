@@ -45,11 +45,37 @@ func (s *Server) Await(ctx context.Context, consistency Consistency) error {
 		}
 	}
 	if consistency == Consistent {
-		if err := await(ctx.Done(), s.raft.VerifyLeader()); err != nil {
-			return ErrNotLeader
-		}
+		return s.confirmLeader(ctx)
 	}
 	return nil
+}
+
+// confirmLeader returns nil once a quorum of voters has acknowledged calls that were sent after it began. Raft's VerifyLeader
+// starts those calls, but proves less: it also counts non-voters, and replies to calls that were already under way.
+func (s *Server) confirmLeader(ctx context.Context) error {
+	began := time.Now()
+	if err := await(ctx.Done(), s.raft.VerifyLeader()); err != nil {
+		return ErrNotLeader
+	}
+	for {
+		changed := s.leadership.changed.Next()
+		acknowledged := s.lease.changed.Next()
+		confirmed := s.confirmedSince(began)
+		if !s.Leading() {
+			return ErrNotLeader
+		}
+		if confirmed {
+			return nil
+		}
+		select {
+		case <-changed: // Raft steps down if it hears from no quorum
+		case <-acknowledged:
+		case <-s.stopped.Done():
+			return ErrStopped
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
 }
 
 func (s *Server) awaitServing(ctx context.Context, consistency Consistency) error {
