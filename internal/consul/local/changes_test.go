@@ -3,7 +3,11 @@ package local
 import (
 	"fmt"
 	"math/rand/v2"
+	"strings"
 	"testing"
+
+	"muster/internal/acl"
+	"muster/internal/consul/catalog"
 )
 
 func TestAFullPassFindsNothingLeftByThePassesOverChanges(t *testing.T) {
@@ -45,5 +49,25 @@ func TestAPassReadsOnlyWhatHasChanged(t *testing.T) {
 	must(t, err)
 	if stored.Node == nil || len(stored.Services) != 1 || stored.Services[0].ID != "web" || len(stored.Checks) != 2 {
 		t.Errorf("got %+v", stored)
+	}
+}
+
+func TestAnyPassRestoresAllOfANodeThatWasRemoved(t *testing.T) {
+	a := start(t, Config{}, `meta { rack = "a" } service { name = "web", check { ttl = "1h" } } service { name = "db" }`)
+	a.put(root, "maintenance?enable=true", nil).Want(200)
+	a.Do(root, "PUT", "/v1/catalog/deregister", fmt.Sprintf(`{"Node": %q}`, node)).Want(200)
+	// In an agent, the leader enters the node again from gossip.
+	must(t, catalog.Register(t.Context(), a.Cluster, catalog.Registration{
+		Node: catalog.Node{Node: node, Address: "127.0.0.1"}, Checks: []catalog.Check{{Node: node, CheckID: catalog.SerfCheckID, Status: catalog.Passing}},
+	}, acl.Housekeeping))
+
+	a.put(root, "check/pass/service:web", nil).Want(200)
+	if passing := a.Do(root, "GET", "/v1/health/service/web?passing", nil).Want(200).Body; strings.TrimSpace(passing) != "[]" {
+		t.Errorf("an instance on a node in maintenance is passing: %s", a.inCatalog())
+	}
+	had := a.inCatalog()
+	a.resync()
+	if had != a.inCatalog() {
+		t.Errorf("a full pass changed %q to %q", had, a.inCatalog())
 	}
 }

@@ -28,11 +28,7 @@ type syncPass struct {
 
 func (p *syncPass) run(ctx context.Context) error {
 	p.begin()
-	query := ""
-	if !p.full {
-		query = p.changes.query()
-	}
-	stored, err := p.catalog.readNode(ctx, query)
+	stored, err := p.read(ctx)
 	if err != nil {
 		return err
 	}
@@ -60,6 +56,25 @@ func (p *syncPass) begin() {
 	p.changes = p.progress.changes
 	p.progress.full = false
 	p.progress.changes = newChanges()
+}
+
+// read returns the catalog's side of what the pass covers. It makes the pass a full one if the node's row is not the agent's,
+// since the node may have been removed. A changed service would then come back without the node's checks, and seem healthy.
+func (p *syncPass) read(ctx context.Context) (catalog.NodeEntries, error) {
+	if !p.full {
+		stored, err := p.catalog.readNode(ctx, p.changes.query())
+		if err != nil || p.isOwnNode(stored.Node) {
+			return stored, err
+		}
+		p.full = true
+	}
+	return p.catalog.readNode(ctx, "")
+}
+
+func (p *syncPass) isOwnNode(stored *catalog.Node) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.settings.Node.Same(stored)
 }
 
 func (p *syncPass) plan(stored catalog.NodeEntries) {
