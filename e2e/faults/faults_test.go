@@ -180,8 +180,14 @@ func TestNothingIsLostOrReordered(t *testing.T) {
 		}
 	}
 	t.Logf("checking %d operations, with these reads: %v", len(h.operations), h.answered)
-	if result := porcupine.CheckOperationsTimeout(model, h.operations, 5*time.Minute); result != porcupine.Ok {
-		t.Errorf("the history is not shown to be linearizable: %s", result)
+	for _, operations := range model.Partition(h.operations) {
+		key := operations[0].Input.(step).key
+		switch porcupine.CheckOperationsTimeout(model, operations, 5*time.Minute) {
+		case porcupine.Illegal:
+			t.Errorf("the %d operations on %s are not linearizable", len(operations), key)
+		case porcupine.Unknown:
+			t.Errorf("the check of the %d operations on %s ran out of time, and so shows nothing", len(operations), key)
+		}
 	}
 }
 

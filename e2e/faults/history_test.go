@@ -106,7 +106,7 @@ type readPath struct {
 }
 
 // read is one client that reads the registers through n until ctx ends. Default mode is held to the same model as ?consistent:
-// a leader's lease ends before another can serve, unless a voter restarts during a partition, which no fault here does.
+// a leader's lease ends before another can serve.
 func (h *history) read(ctx context.Context, n *node) {
 	kv := n.Client(root).KV()
 	for ctx.Err() == nil {
