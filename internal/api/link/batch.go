@@ -60,18 +60,13 @@ type BatchedReply struct {
 	Body   []byte
 }
 
-// batchDecoding takes any bytes as a string, as HTTP does in a path or a header.
-var batchDecoding, _ = cbor.DecOptions{UTF8: cbor.UTF8DecodeInvalid}.DecMode() // these options are valid
+// batchDecoding takes any bytes as a string, as HTTP does in a path or a header. It refuses a longer list before it builds any of it.
+var batchDecoding, _ = cbor.DecOptions{UTF8: cbor.UTF8DecodeInvalid, MaxArrayElements: MaxBatch}.DecMode() // these options are valid
 
 // DecodeBatch reads the body of a request for BatchPath.
 func DecodeBatch(body []byte) (reads []BatchedRead, err error) {
-	if err := batchDecoding.Unmarshal(body, &reads); err != nil {
-		return nil, err
-	}
-	if len(reads) > MaxBatch {
-		return nil, fmt.Errorf("%d reads, limit %d", len(reads), MaxBatch)
-	}
-	return reads, nil
+	err = batchDecoding.Unmarshal(body, &reads)
+	return reads, err
 }
 
 // JoinHeader returns a header's names and values in turn, each on a line. One string is much cheaper to decode than many.
