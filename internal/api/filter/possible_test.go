@@ -17,8 +17,12 @@ func TestWhatIsNotKnownMayGoEitherWay(t *testing.T) {
 		`"rack" in Meta`:                           true,
 		`"shelf" in Meta`:                          false,
 	} {
-		if got, err := Possible(text, row{map[string]string{"zone": "a"}}, known); got != want || err != nil {
-			t.Errorf("%s: got %v, %v; want %v", text, got, err, want)
+		possible, err := Possible[row](text, known)
+		if err != nil {
+			t.Fatalf("%s: %v", text, err)
+		}
+		if got := possible(row{map[string]string{"zone": "a"}}); got != want {
+			t.Errorf("%s: got %v, want %v", text, got, want)
 		}
 	}
 }

@@ -229,8 +229,8 @@ func (v knownAttributes) matcher(pattern string) *regexp.Regexp {
 // possibleGrant returns what the rule grants with one binding, and reports whether its selector may pass.
 func (b *BindingRule) possibleGrant(s *store.Snapshot, datacenter string, c binding) (possibleGrant, bool) {
 	attributes := c.values.attributes()
-	possible, err := filter.Possible(b.Selector, attributes, func(path []string) bool { return c.values.has(strings.Join(path, ".")) })
-	if err != nil || !possible {
+	possible, err := filter.Possible[jwtauth.Attributes](b.Selector, func(path []string) bool { return c.values.has(strings.Join(path, ".")) })
+	if err != nil || !possible(attributes) {
 		return possibleGrant{}, false
 	}
 	chosen := *b

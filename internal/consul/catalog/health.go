@@ -100,11 +100,12 @@ func checksInState(r *route.Request) (any, error) {
 	var checks []*Check
 	meta := nodeMeta(r)
 	candidates := Checks.Scan(r.State, "")
-	if (state == Warning || state == Critical) && readsAll(r) {
+	if state == Warning || state == Critical {
+		noteHiddenChecks(r)
 		candidates = failingChecks.Find(r.State, string(state))
 	}
 	for check := range candidates {
-		// ACLs come first, so that the reply says nothing of the state of hidden checks.
+		// ACLs come first, so that the reply says nothing of hidden checks.
 		if !r.FilterRow(check.ReadNeeds(r.State)...) {
 			continue
 		}

@@ -77,34 +77,15 @@ func listNodes(r *route.Request) (any, error) {
 }
 
 func listServices(r *route.Request) (any, error) {
-	matches, err := route.Matcher[*ServiceNode](r)
+	listed, err := listingMatcher(r)
 	if err != nil {
 		return nil, err
 	}
 	tags := map[string][]string{}
-	meta := nodeMeta(r)
-	narrowed := meta != nil || r.Query.Has("filter")
-	services := servicesByListing.Distinct(r.State)
-	if narrowed {
-		services = servicesByName.Scan(r.State, "")
-	}
-	for service := range services {
-		if !r.FilterRow(service.Need(acl.ServiceRead)) {
-			continue
+	for service := range servicesByListing.Distinct(r.State) {
+		if r.FilterRow(service.Need(acl.ServiceRead)) && listed(service) {
+			tags[service.Service] = append(tags[service.Service], service.Tags...)
 		}
-		if narrowed {
-			node := GetNode(r.State, service.Node)
-			if !node.HasMeta(meta) {
-				continue
-			}
-			if !r.Allows(acl.NodeRead.OnStored(node.Node)) { // this route needs no node:read, so ?filter must not see a hidden node's fields
-				node = &Node{}
-			}
-			if !matches(newServiceNode(node, service)) {
-				continue
-			}
-		}
-		tags[service.Service] = append(tags[service.Service], service.Tags...)
 	}
 	for name, all := range tags {
 		slices.Sort(all)

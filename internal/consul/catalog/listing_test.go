@@ -2,10 +2,14 @@ package catalog_test
 
 import (
 	"fmt"
+	"maps"
 	"math/rand/v2"
+	"net/url"
+	"slices"
 	"testing"
 
 	"muster/internal/api/wire"
+	"muster/internal/consul/catalog"
 )
 
 // changeAtRandom registers or removes something, among few enough names that they often meet.
@@ -38,6 +42,7 @@ func TestTheIndexedListsAgreeWithAScanOfEveryRow(t *testing.T) {
 	scanner := s.Token(all + `node "unused" { policy = "deny" }`)
 	narrow := []string{
 		s.Token(`service "web" { policy = "read" }`),
+		s.Token(all + `node "b" { policy = "deny" }`),
 		s.Token(all + `service "web" { policy = "deny" }`),
 		s.Token(all + `service "web-sidecar-proxy" { policy = "deny" } service "Web" { policy = "deny" }`),
 	}
@@ -52,11 +57,29 @@ func TestTheIndexedListsAgreeWithAScanOfEveryRow(t *testing.T) {
 				t.Fatalf("step %d, %s: got %s %v, want %s %v", step, fastPath, fast.Body, fast.Header, slow.Body, slow.Header)
 			}
 		}
-		for _, path := range []string{"/v1/health/state/critical", "/v1/health/state/warning", "/v1/muster/catalog/services", "/v1/muster/catalog/nodes"} {
+		for _, path := range []string{"/v1/muster/catalog/services", "/v1/muster/catalog/nodes"} {
 			agree(reader, path+"?fast", scanner, path+"?slow") // the two must not share a reply
 		}
 		for _, token := range append(narrow, reader) {
 			agree(token, "/v1/catalog/services", token, "/v1/catalog/services?filter=ServicePort+!%3D+1")
+			for _, status := range []string{"critical", "warning"} {
+				agree(token, "/v1/health/state/"+status, token, "/v1/health/state/any?filter=Status+%3D%3D+"+status)
+			}
+		}
+		for _, narrowing := range []string{`"a" in ServiceTags`, `Node == "b"`, `not (ServiceName == "db" or ServiceID == "1")`} {
+			query := "?filter=" + url.QueryEscape(narrowing)
+			got, want := map[string][]string{}, map[string][]string{}
+			s.Do(reader, "GET", "/v1/catalog/services"+query, nil).Want(200).Into(&got)
+			for _, name := range []string{"web", "web2", "db", "web-sidecar-proxy"} {
+				var instances []catalog.ServiceNode
+				s.Do(reader, "GET", "/v1/catalog/service/"+name+query, nil).Want(200).Into(&instances)
+				for _, i := range instances {
+					want[i.ServiceName] = slices.Compact(slices.Sorted(slices.Values(slices.Concat(want[i.ServiceName], i.ServiceTags))))
+				}
+			}
+			if !maps.EqualFunc(got, want, slices.Equal) {
+				t.Fatalf("step %d, %s: got %q, want %q", step, narrowing, got, want)
+			}
 		}
 	}
 }

@@ -65,14 +65,19 @@ type summaries struct {
 // listServices names a service even if all its nodes are hidden, as /v1/catalog/services does.
 func (s *summaries) listServices(r *route.Request) (any, error) {
 	var names []string
-	for service := range servicesByName.Distinct(r.State) {
-		names = append(names, service.Service)
-	}
 	summarise := func(name string) *ServiceSummary { return summariseService(r, name) }
 	if readsAll(r) {
+		for service := range servicesByName.Distinct(r.State) {
+			names = append(names, service.Service)
+		}
 		return s.services.list(r.State, names, ServiceTopic, summarise), nil
 	}
-	return visibleSummaries(names, summarise), nil
+	for like := range servicesByListing.Distinct(r.State) { // the instances of hidden services are not visited
+		if r.FilterRow(like.Need(acl.ServiceRead)) {
+			names = append(names, fold(like.Service))
+		}
+	}
+	return visibleSummaries(slices.Compact(names), summarise), nil
 }
 
 func (s *summaries) listNodes(r *route.Request) (any, error) {
