@@ -35,7 +35,7 @@ func searchable(t *testing.T, hcl ...string) *agenttest.Agent {
 	tags := strings.Fields("a b c d e f g h i j k l m n o p seventeenth")
 	for _, write := range [][2]any{
 		{"/v1/catalog/register", consul.CatalogRegistration{
-			Node: "Alpha", Address: "192.0.2.7", Service: &consul.AgentService{Service: "shop", ID: "i-42", Port: 8080, Tags: tags},
+			Node: "Warehouse", Address: "192.0.2.7", Service: &consul.AgentService{Service: "shop", ID: "i-42", Port: 8080, Tags: tags},
 			Check: &consul.AgentCheck{CheckID: "_service_maintenance:i-42", ServiceID: "i-42", Status: "critical"},
 		}},
 		{"/v1/kv/app/Shop/port", "unsearched"},
@@ -59,7 +59,7 @@ func TestSearchFindsEachKind(t *testing.T) {
 		"seventeenth":    "services:shop",
 		"i-42":           "services:shop instances:i-42",
 		"192.0.2.7:8080": "instances:i-42",
-		"alpha":          "nodes:Alpha",
+		"warehouse":      "nodes:Warehouse",
 		"shop critical":  "services:shop instances:i-42",
 		"maintenance":    "services:shop instances:i-42",
 		"shop passing":   "",
@@ -105,7 +105,7 @@ func TestSearchTellsNothingOfHiddenRows(t *testing.T) {
 		if !strings.Contains(nothing, "key:read") {
 			t.Errorf("the reply does not say what may hide results: %s", nothing)
 		}
-		for _, hidden := range []string{"unseal", "i-42", "alpha", "critical", "192.0.2.7", "till", "backup", "cashier", "ledger"} {
+		for _, hidden := range []string{"unseal", "i-42", "warehouse", "critical", "192.0.2.7", "till", "backup", "cashier", "ledger"} {
 			if got := seen(hidden); got != nothing {
 				t.Errorf("%s%s gives %s, and an absent name %s", path, hidden, got, nothing)
 			}
