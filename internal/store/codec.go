@@ -45,6 +45,9 @@ func must[T any](value T, err error) T {
 	return value
 }
 
+// Marshal encodes a value as rows are encoded. It is for the MarshalCBOR of a type that rows hold.
+func Marshal(value any) ([]byte, error) { return encoding.Marshal(value) }
+
 // decode fills the value that into points to, and refuses a field, type or enum value that this build does not have.
 func decode(encoded []byte, into any) error {
 	err := decoding.Unmarshal(encoded, into)

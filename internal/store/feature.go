@@ -46,8 +46,16 @@ func NewFeature[T any](level Level, name string, used func(T) bool) {
 // Those readers need not be upgraded before the feature is used.
 func NewTranslatedFeature[T any](level Level, name string, readers Readers, used func(T) bool) {
 	t := reflect.TypeFor[T]()
-	test := featureTest{name, level, func(v reflect.Value) bool { return used(v.Interface().(T)) }, readers}
+	test := featureTest{name, level, func(v reflect.Value) bool { return used(valueOf[T](v)) }, readers}
 	schema.features[t] = append(schema.features[t], test)
+}
+
+// valueOf returns the T that v holds. Where it can, it avoids the copy on the heap that v.Interface makes.
+func valueOf[T any](v reflect.Value) T {
+	if v.CanAddr() {
+		return *v.Addr().Interface().(*T)
+	}
+	return v.Interface().(T)
 }
 
 // Enum declares values that T has from that level on. A server halts on a T that is neither

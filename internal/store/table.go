@@ -150,17 +150,13 @@ func (t *Table[R]) Delete(tx *Tx, key string) *R {
 }
 
 func (t *Table[R]) change(tx *Tx, key string, before, after *R) {
-	if before != nil {
-		for slot, entry := range t.entries(key, before) {
-			if slot != t.slot || after == nil { // otherwise the new row overwrites it below
-				tx.set(slot, entry, nil)
-			}
-		}
+	if after == nil {
+		tx.set(t.slot, key, nil)
+	} else {
+		tx.set(t.slot, key, after)
 	}
-	if after != nil {
-		for slot, entry := range t.entries(key, after) {
-			tx.set(slot, entry, after)
-		}
+	for _, index := range t.indexes {
+		index.change(tx, key, before, after)
 	}
 	tx.Touch(t.name)
 	for _, hook := range t.hooks {
@@ -228,6 +224,24 @@ func NewIndex[R any](t *Table[R], values func(*R) []string) *Index[R] {
 	index := &Index[R]{slot: newSlot(), values: values}
 	t.indexes = append(t.indexes, index)
 	return index
+}
+
+func (x *Index[R]) change(tx *Tx, key string, before, after *R) {
+	var had, has []string
+	if before != nil {
+		had = x.values(before)
+	}
+	if after != nil {
+		has = x.values(after)
+	}
+	if !slices.Equal(had, has) { // otherwise the new row overwrites each entry
+		for _, value := range had {
+			tx.set(x.slot, Key(value, key), nil)
+		}
+	}
+	for _, value := range has {
+		tx.set(x.slot, Key(value, key), after)
+	}
 }
 
 // Find yields the rows that have value, in key order.

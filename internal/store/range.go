@@ -1,0 +1,58 @@
+package store
+
+import (
+	"iter"
+	"strings"
+)
+
+// Walk yields the rows whose entries start with prefix, from the entry prefix+from on, in either direction.
+// An entry is Key(value, the row's key). An empty from means all of them. prefix ends with Separator.
+func (x *Index[R]) Walk(s *Snapshot, prefix, from string, reverse bool) iter.Seq[*R] {
+	return func(yield func(*R) bool) {
+		visit := func(key string, row any) bool { return strings.HasPrefix(key, prefix) && yield(row.(*R)) }
+		rows := s.trees[x.slot]
+		switch {
+		case !reverse:
+			rows.Ascend(prefix+from, visit)
+		case from != "":
+			rows.Descend(prefix+from, visit)
+		default:
+			end := pastPart(strings.TrimSuffix(prefix, Separator))
+			rows.Descend(end, visit) // no entry is end itself, since an entry has a Separator after its first part
+		}
+	}
+}
+
+// FirstParts yields the distinct first parts of the index's values, in order, with one look-up for each.
+func (x *Index[R]) FirstParts(s *Snapshot) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for from, more := "", true; more; {
+			more = false
+			s.trees[x.slot].Ascend(from, func(key string, _ any) bool {
+				part, _, _ := strings.Cut(key, Separator)
+				from = pastPart(part)
+				more = yield(part)
+				return false
+			})
+		}
+	}
+}
+
+// Distinct yields the first row of each value that starts with prefix, in order of value, with
+// one look-up for each. All the index's values must have the same number of parts.
+func (x *Index[R]) Distinct(s *Snapshot, t *Table[R], prefix string) iter.Seq[*R] {
+	return func(yield func(*R) bool) {
+		for from, more := prefix, true; more; {
+			more = false
+			s.trees[x.slot].Ascend(from, func(key string, first any) bool {
+				row := first.(*R)
+				from = pastPart(strings.TrimSuffix(key, Separator+t.key(row)))
+				more = strings.HasPrefix(key, prefix) && yield(row)
+				return false
+			})
+		}
+	}
+}
+
+// pastPart returns the least string that follows all the keys with that first part.
+func pastPart(part string) string { return part + "\x01" }
