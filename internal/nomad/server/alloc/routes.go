@@ -5,7 +5,6 @@ package alloc
 import (
 	"cmp"
 	"iter"
-	"strings"
 
 	"github.com/hashicorp/nomad/api"
 
@@ -103,6 +102,10 @@ type filtered struct {
 	JobVersion uint64
 }
 
+var allocList = job.AgeList[state.Alloc]{
+	Table: state.Allocs, ByAge: state.AllocsByAge, Place: func(a *state.Alloc) (string, uint64) { return a.Job.Namespace, a.CreateIndex },
+}
+
 func list(r *route.Request) (any, error) {
 	scope, err := authz.ListScope(r, acl.ReadJob)
 	if err != nil {
@@ -114,15 +117,10 @@ func list(r *route.Request) (any, error) {
 	if err := cmp.Or(badResources, badTasks, badFilter); err != nil {
 		return nil, err
 	}
-	var rows []*state.Alloc
-	prefix := strings.ToLower(r.Query.Get("prefix"))
-	for a := range state.Allocs.Scan(r.State, scope.IDPrefix(prefix)) {
-		if scope.Includes(a.Job.Namespace) && strings.HasPrefix(a.ID, prefix) &&
-			(r.Query.Get("filter") == "" || matches(filtered{a.View(r.State), a.JobType, a.JobVersion})) {
-			rows = append(rows, a)
-		}
-	}
-	rows, err = route.Page(r, rows, func(a *state.Alloc) string { return job.PageKey(a.CreateIndex, a.ID) })
+	unfiltered := r.Query.Get("filter") == ""
+	rows, err := allocList.Page(r, scope, func(a *state.Alloc) bool {
+		return unfiltered || matches(filtered{a.View(r.State), a.JobType, a.JobVersion})
+	})
 	stubs := make([]*api.AllocationListStub, len(rows))
 	for i, a := range rows {
 		stubs[i] = a.Stub()

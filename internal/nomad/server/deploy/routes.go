@@ -5,7 +5,6 @@ package deploy
 import (
 	"cmp"
 	"slices"
-	"strings"
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
@@ -51,16 +50,20 @@ func read(r *route.Request) (any, error) {
 	return d, err
 }
 
+var deploymentList = job.AgeList[state.Deployment]{
+	Table: state.Deployments, ByAge: state.DeploymentsByAge, Place: func(d *state.Deployment) (string, uint64) { return d.Namespace, d.CreateIndex },
+}
+
 func list(r *route.Request) (any, error) {
 	scope, err := authz.ListScope(r, acl.ReadJob)
 	if err != nil {
 		return nil, err
 	}
-	prefix := strings.ToLower(r.Query.Get("prefix"))
-	rows := slices.DeleteFunc(slices.Collect(state.Deployments.Scan(r.State, scope.IDPrefix(prefix))), func(d *state.Deployment) bool {
-		return !scope.Includes(d.Namespace) || !strings.HasPrefix(d.ID, prefix)
-	})
-	return route.FilteredPage(r, rows, func(d *state.Deployment) string { return job.PageKey(d.CreateIndex, d.ID) })
+	matches, err := route.Matcher[*state.Deployment](r)
+	if err != nil {
+		return nil, err
+	}
+	return deploymentList.Page(r, scope, matches)
 }
 
 func listAllocs(r *route.Request) (any, error) {

@@ -22,18 +22,14 @@ var (
 var evalRoutes = []route.Route{{
 	Pattern: "GET /v1/evaluations", Doc: "List evaluations (`?prefix`, `?job`, `?status`)", Filters: readJob, Watch: allEvals, FromZero: true,
 	Handle: func(r *route.Request) (any, error) {
-		rows, err := selectEvals(r)
+		scope, keep, err := evalSelection(r)
 		if err != nil {
 			return nil, err
 		}
-		return route.Page(r, rows, func(e *api.Evaluation) string { return PageKey(e.CreateIndex, e.ID) })
+		return evalList.Page(r, scope, keep)
 	},
 }, {
-	Pattern: "GET /v1/evaluations/count", Doc: "Count evaluations", Filters: readJob, Watch: allEvals,
-	Handle: func(r *route.Request) (any, error) {
-		rows, err := selectEvals(r)
-		return api.EvalCountResponse{Count: len(rows)}, err
-	},
+	Pattern: "GET /v1/evaluations/count", Doc: "Count evaluations", Filters: readJob, Watch: allEvals, Handle: countEvals,
 }, {
 	Pattern: "GET /v1/evaluation/{id}", Doc: "Read an evaluation (`?related`)", Filters: readJob, Watch: allEvals, Handle: readEval,
 }, {
@@ -51,19 +47,37 @@ func RequireEval(r *route.Request) (*api.Evaluation, error) {
 	return e, authz.RequireForRow(r, "eval", cmp.Or(e, new(api.Evaluation)).Namespace, acl.ReadJob)
 }
 
-func selectEvals(r *route.Request) (rows []*api.Evaluation, _ error) {
-	scope, err := authz.ListScope(r, acl.ReadJob)
+var evalList = AgeList[api.Evaluation]{
+	Table: state.Evals, ByAge: state.EvalsByAge, Place: func(e *api.Evaluation) (string, uint64) { return e.Namespace, e.CreateIndex },
+}
+
+// evalSelection returns the namespaces that a request may see, and the test of its ?job, ?status and ?filter.
+func evalSelection(r *route.Request) (scope authz.Scope, keep func(*api.Evaluation) bool, err error) {
+	scope, err = authz.ListScope(r, acl.ReadJob)
+	if err != nil {
+		return scope, nil, err
+	}
+	matches, err := route.Matcher[*api.Evaluation](r)
+	jobID := r.Query.Get("job")
+	status := r.Query.Get("status")
+	return scope, func(e *api.Evaluation) bool {
+		return cmp.Or(jobID, e.JobID) == e.JobID && cmp.Or(status, e.Status) == e.Status && matches(e)
+	}, err
+}
+
+func countEvals(r *route.Request) (any, error) {
+	scope, keep, err := evalSelection(r)
 	if err != nil {
 		return nil, err
 	}
+	var reply api.EvalCountResponse
 	prefix := strings.ToLower(r.Query.Get("prefix"))
 	for e := range state.Evals.Scan(r.State, scope.IDPrefix(prefix)) {
-		if scope.Includes(e.Namespace) && strings.HasPrefix(e.ID, prefix) &&
-			cmp.Or(r.Query.Get("job"), e.JobID) == e.JobID && cmp.Or(r.Query.Get("status"), e.Status) == e.Status {
-			rows = append(rows, e)
+		if scope.Includes(e.Namespace) && strings.HasPrefix(e.ID, prefix) && keep(e) {
+			reply.Count++
 		}
 	}
-	return route.Filter(r, rows)
+	return reply, nil
 }
 
 func readEval(r *route.Request) (any, error) {

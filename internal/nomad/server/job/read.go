@@ -44,8 +44,9 @@ func list(r *route.Request, inPool string) (any, error) {
 	}
 	var rows []*state.Job
 	prefix := r.Query.Get("prefix")
+	unfiltered := r.Query.Get("filter") == ""
 	for j := range state.Jobs.Scan(r.State, scope.Prefix(prefix)) {
-		if scope.Includes(j.Namespace) && strings.HasPrefix(j.ID, prefix) && state.PoolCovers(inPool, j.NodePool) && matches(filterView(r, j)) {
+		if scope.Includes(j.Namespace) && strings.HasPrefix(j.ID, prefix) && state.PoolCovers(inPool, j.NodePool) && (unfiltered || matches(filterView(r, j))) {
 			rows = append(rows, j)
 		}
 	}

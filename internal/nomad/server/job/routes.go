@@ -1,7 +1,6 @@
 package job
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/hashicorp/nomad/api"
@@ -24,9 +23,6 @@ func RefInPath(r *route.Request) state.JobRef {
 
 // Watch is the Route.Watch of a route with the wildcard {job}.
 func Watch(r *route.Request) store.Topic { return RefInPath(r).Topic() }
-
-// PageKey orders a list by age.
-func PageKey(createIndex uint64, id string) string { return fmt.Sprintf("%020d.%s", createIndex, id) }
 
 // Routes returns the routes for jobs and evaluations.
 func (svc *Service) Routes() []route.Route {

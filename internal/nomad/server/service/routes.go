@@ -71,24 +71,43 @@ func listScope(r *route.Request) (authz.Scope, error) {
 	return authz.ListScope(r, acl.ReadJob)
 }
 
-// visible returns, in order, the registrations that the caller may see and ?filter accepts,
-// among those whose name and ID, joined as a key, start with prefix.
-func visible(r *route.Request, prefix string) ([]*api.ServiceRegistration, error) {
+// samples returns, in order, one registration for each set of tags of the services that the caller may see,
+// among those whose name, with a store.Separator after it, starts with prefix.
+func samples(r *route.Request, prefix string) (rows []*api.ServiceRegistration, _ error) {
 	scope, err := listScope(r)
 	if err != nil {
 		return nil, err
 	}
-	var rows []*api.ServiceRegistration
-	for s := range Table.Scan(r.State, scope.Prefix(prefix)) {
+	for s := range byTags.Distinct(r.State, Table, scope.Prefix(prefix)) {
 		if scope.Includes(s.Namespace) && strings.HasPrefix(s.ServiceName+store.Separator, prefix) {
 			rows = append(rows, s)
 		}
+	}
+	return rows, nil
+}
+
+// visible returns, in order, all the registrations of those services that ?filter accepts.
+func visible(r *route.Request, prefix string) ([]*api.ServiceRegistration, error) {
+	services, err := samples(r, prefix)
+	if err != nil {
+		return nil, err
+	}
+	services = slices.CompactFunc(services, func(a, b *api.ServiceRegistration) bool {
+		return a.Namespace == b.Namespace && a.ServiceName == b.ServiceName
+	})
+	var rows []*api.ServiceRegistration
+	for _, s := range services {
+		rows = slices.AppendSeq(rows, Table.Scan(r.State, store.Key(s.Namespace, s.ServiceName, "")))
 	}
 	return route.Filter(r, rows)
 }
 
 func listNames(r *route.Request) (any, error) {
-	rows, err := visible(r, r.Query.Get("prefix"))
+	find := visible
+	if r.Query.Get("filter") == "" {
+		find = samples
+	}
+	rows, err := find(r, r.Query.Get("prefix"))
 	list := []*api.ServiceRegistrationListStub{}
 	var space *api.ServiceRegistrationListStub
 	var stub *api.ServiceRegistrationStub

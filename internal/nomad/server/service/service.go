@@ -4,6 +4,9 @@ package service
 
 import (
 	"cmp"
+	"crypto/sha256"
+	"encoding/base64"
+	"fmt"
 	"reflect"
 	"slices"
 
@@ -27,6 +30,11 @@ var (
 
 	byAlloc = store.NewIndex(Table, func(s *api.ServiceRegistration) []string { return []string{s.AllocID} })
 	byJob   = store.NewIndex(Table, func(s *api.ServiceRegistration) []string { return []string{store.Key(s.Namespace, s.JobID)} })
+	// byTags has one value for all the registrations of a service that have the same tags.
+	byTags = store.NewIndex(Table, func(s *api.ServiceRegistration) []string {
+		sum := sha256.Sum256(fmt.Appendf(nil, "%q", s.Tags))
+		return []string{store.Key(s.Namespace, s.ServiceName, base64.RawStdEncoding.EncodeToString(sum[:16]))}
+	})
 )
 
 func key(s *api.ServiceRegistration) string { return store.Key(s.Namespace, s.ServiceName, s.ID) }
