@@ -19,7 +19,7 @@ type AllocReport struct {
 	ID          string
 	Status      string // pending, running, complete, failed or lost
 	Description string
-	Tasks       map[string]*api.TaskState
+	Tasks       TaskStates
 	Network     *NetworkStatus `json:",omitempty" cbor:",omitempty" level:"2"`
 	// Healthy is the allocation's health as part of DeploymentID, once its HealthPolicy has decided it.
 	Healthy      *bool

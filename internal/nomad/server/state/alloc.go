@@ -49,10 +49,10 @@ type Alloc struct {
 
 	// The state that its node reports.
 	Status      string
-	Description string                    `cbor:",omitempty"`
-	Tasks       map[string]*api.TaskState `cbor:",omitempty"`
-	Network     *nodeapi.NetworkStatus    `cbor:",omitempty" level:"2"`
-	EndTime     int64                     `cbor:",omitempty"` // when the servers learnt that it had ended
+	Description string                 `cbor:",omitempty"`
+	Tasks       nodeapi.TaskStates     `cbor:",omitempty"`
+	Network     *nodeapi.NetworkStatus `cbor:",omitempty" level:"2"`
+	EndTime     int64                  `cbor:",omitempty"` // when the servers learnt that it had ended
 
 	DeploymentID string       `cbor:",omitempty"`
 	Canary       bool         `cbor:",omitempty"`

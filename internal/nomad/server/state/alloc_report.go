@@ -41,6 +41,8 @@ var ApplyReports = store.NewCommand("allocation-report", func(tx *store.Tx, batc
 
 func applyReport(tx *store.Tx, a Alloc, report nodeapi.AllocReport) {
 	wasActive := a.Active()
+	shareTexts(&report.Status, &report.Description)
+	shareTasks(report.Tasks)
 	if report.Status == api.AllocClientStatusLost {
 		if wasActive {
 			a.Tasks = report.Tasks
