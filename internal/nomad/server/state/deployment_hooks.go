@@ -64,7 +64,10 @@ func countInDeployment(tx *store.Tx, before, after *Alloc) {
 	case after.Healthy() && !before.Healthy():
 		g.countHealthy(after, +1)
 		g.resetDeadline(tx.Now)
-		d.evaluate(tx)
+		// A job's first version replaces nothing, so no placement waits for the health of another.
+		if tx.Level < store.Level2 || d.JobVersion > 0 || g.done() {
+			d.evaluate(tx)
+		}
 	case before.Healthy() && !after.Healthy():
 		if g.waiting() { // its deadline did not apply while it waited
 			g.resetDeadline(tx.Now)
