@@ -11,6 +11,7 @@ import (
 
 	"muster/internal/api/link"
 	"muster/internal/api/wire"
+	"muster/internal/lib/wait"
 	"muster/internal/store"
 )
 
@@ -53,7 +54,12 @@ type Assignments struct {
 	// Changed are the allocations whose desired state has changed since the index that was asked for.
 	Changed []*Assignment
 	Specs   map[string]*api.Job
+	// Pause is how long a server that is busy placing asks the node to wait before its next query. Muster 0.1 ignores it.
+	Pause time.Duration `json:",omitempty"`
 }
+
+// maxPause bounds Assignments.Pause, since an order to stop waits that long too.
+const maxPause = 5 * time.Second
 
 // SpecKey is the key of the assignment's job in Assignments.Specs.
 func (a *Assignment) SpecKey() string { return fmt.Sprint(a.Namespace, " ", a.JobID, " ", a.SpecIndex) }
@@ -61,6 +67,9 @@ func (a *Assignment) SpecKey() string { return fmt.Sprint(a.Namespace, " ", a.Jo
 // WatchAssignments waits, for up to a few minutes, until the desired state of the node's allocations has
 // changed since last, which is zero at first. Assignments of one version of a job share their Job.
 func WatchAssignments(ctx context.Context, servers *link.Link, last Assignments) (all Assignments, err error) {
+	if last.Pause > 0 {
+		wait.Sleep(ctx, min(last.Pause, maxPause))
+	}
 	header, err := servers.Call(ctx, link.Call{Method: http.MethodGet, Path: fmt.Sprint(AllocationsPath, "?index=", last.Index, "&floor=", last.Floor)}, &all)
 	if err != nil {
 		return all, err

@@ -3,6 +3,7 @@ package alloc
 import (
 	"cmp"
 	"net/http"
+	"time"
 
 	"github.com/hashicorp/nomad/api"
 
@@ -13,37 +14,46 @@ import (
 	"muster/internal/store"
 )
 
-var assignmentsRoute = route.Route{
-	Pattern: "GET " + nodeapi.AllocationsPath, Doc: "Wait for a change to what this node is to run", For: route.Nodes,
-	Watch: func(r *route.Request) store.Topic { return state.AssignmentsTopic(r.AgentName()) },
-	Handle: func(r *route.Request) (any, error) {
-		since, err := r.Index()
-		floor, badFloor := r.Uint("floor")
-		if err := cmp.Or(err, badFloor); err != nil {
+func assignmentsRoute() route.Route {
+	return route.Route{
+		Pattern: "GET " + nodeapi.AllocationsPath, Doc: "Wait for a change to what this node is to run", For: route.Nodes,
+		Watch:  func(r *route.Request) store.Topic { return state.AssignmentsTopic(r.AgentName()) },
+		Handle: newPacer().listAssignments,
+	}
+}
+
+func (p pacer) listAssignments(r *route.Request) (any, error) {
+	since, err := r.Index()
+	floor, badFloor := r.Uint("floor")
+	if err := cmp.Or(err, badFloor); err != nil {
+		return nil, err
+	}
+	switch {
+	case since < r.State.Floor(): // a restore may have brought back older rows
+		since = 0
+	case since > r.State.Index || floor != 0 && floor != r.State.Floor(): // the query would wait for an index of lost data
+		return nil, wire.Errorf(http.StatusPreconditionFailed, "the index is not of this state: ask again with none")
+	}
+	all := nodeapi.Assignments{Floor: r.State.Floor(), Level: r.State.Level, Specs: map[string]*api.Job{}}
+	anyNew := false
+	for a := range state.AllocsByNode.Find(r.State, r.AgentName()) {
+		all.Known = append(all.Known, a.ID)
+		if a.WantIndex <= since {
+			continue
+		}
+		anyNew = anyNew || a.CreateIndex > since
+		assignment, err := assignmentOf(r, a)
+		if err != nil {
 			return nil, err
 		}
-		switch {
-		case since < r.State.Floor(): // a restore may have brought back older rows
-			since = 0
-		case since > r.State.Index || floor != 0 && floor != r.State.Floor(): // the query would wait for an index of lost data
-			return nil, wire.Errorf(http.StatusPreconditionFailed, "the index is not of this state: ask again with none")
-		}
-		all := nodeapi.Assignments{Floor: r.State.Floor(), Level: r.State.Level, Specs: map[string]*api.Job{}}
-		for a := range state.AllocsByNode.Find(r.State, r.AgentName()) {
-			all.Known = append(all.Known, a.ID)
-			if a.WantIndex <= since {
-				continue
-			}
-			assignment, err := assignmentOf(r, a)
-			if err != nil {
-				return nil, err
-			}
-			all.Specs[assignment.SpecKey()] = assignment.Job
-			assignment.Job = nil
-			all.Changed = append(all.Changed, assignment)
-		}
-		return all, nil
-	},
+		all.Specs[assignment.SpecKey()] = assignment.Job
+		assignment.Job = nil
+		all.Changed = append(all.Changed, assignment)
+	}
+	if since > 0 && anyNew {
+		all.Pause = p.pause(r.State, time.Now())
+	}
+	return all, nil
 }
 
 // assignmentOf returns an allocation as its node is sent it, with its job.

@@ -21,7 +21,7 @@ func Routes() []route.Route {
 	readJob := []acl.Permission{acl.ReadJob}
 	readNode := []acl.Need{acl.NomadNodeRead.Need()}
 	onNode := func(r *route.Request) store.Topic { return state.NodeAllocsTopic(r.PathValue("id")) }
-	return []route.Route{assignmentsRoute, reportsRoute, unlistedRoute, {
+	return []route.Route{assignmentsRoute(), reportsRoute, unlistedRoute, {
 		Pattern: "GET /v1/allocations", Doc: "List allocations (`?prefix`, `?resources`, `?task_states`)",
 		Filters: readJob, Watch: route.Watching(state.Allocs.Topic()), FromZero: true, Handle: list,
 	}, {

@@ -25,7 +25,7 @@ import (
 // The bounds of one round. They keep a new evaluation from waiting long behind a backlog.
 const (
 	maxJobsPerRound       = 256
-	maxPlacementsPerRound = 2 * maxPlacements
+	maxPlacementsPerRound = 4 * maxPlacements
 	// maxMisses is how many blocked jobs of one priority may fail to fit before the rest of them are left to the sweep.
 	maxMisses = 256
 )
@@ -47,6 +47,7 @@ type loop struct {
 
 	nodes   []*state.Node
 	nodesAt uint64 // the index of the nodes when they were listed
+	carried int    // for the next clusterView
 
 	stale   map[state.JobRef]staleRun
 	blocked blockedQueue
@@ -109,6 +110,8 @@ func (l *loop) planInOrder(s *store.Snapshot, now time.Time, due, swept []*api.E
 	var seed [32]byte
 	_, _ = rand.Read(seed[:])
 	view := newClusterView(s, l.nodes, now, seed)
+	view.carried = l.carried
+	l.carried = 0
 	planned := map[state.JobRef]bool{}
 	places := 0
 	misses := map[int]int{} // by priority
@@ -122,6 +125,7 @@ func (l *loop) planInOrder(s *store.Snapshot, now time.Time, due, swept []*api.E
 			continue
 		}
 		if len(plans) >= maxJobsPerRound || places >= maxPlacementsPerRound || e.Priority < floor {
+			l.carried, _ = view.resumeAt()
 			return plans, e
 		}
 		planned[ref] = true

@@ -30,7 +30,7 @@ type placer struct {
 	affinities  []affinity
 	placing     *state.Alloc // the latest allocation that a node was sought for
 
-	// The schedulable nodes are looked at only as far as needed, from a random one on.
+	// The schedulable nodes are looked at only as far as needed, from the one that firstNode gives.
 	start, seen int
 	candidates  []*candidate
 	filtered    []rejectedNode // the nodes seen that are in scope and infeasible
@@ -43,6 +43,31 @@ type candidate struct {
 	limitCounts []*int // one for each of placer.limits
 	shares      []spreadShare
 	affinity    float64
+	rating      rating
+	position    int // in the schedulable nodes
+}
+
+// A rating is what best has worked out about a candidate.
+type rating struct {
+	known   bool
+	changes int // of the host at that time
+	full    bool
+	choice  state.PlacementMetrics
+}
+
+// rate returns whether c has room, and its score. Unless the score depends on other
+// hosts or on the allocation, it is worked out again only when the host has changed.
+func (pl *placer) rate(c *candidate, others []int, failedOn []string) *rating {
+	lasts := len(pl.spreads) == 0 && len(failedOn) == 0
+	r := &c.rating
+	if lasts && r.known && r.changes == c.changes {
+		return r
+	}
+	*r = rating{known: lasts, changes: c.changes, full: pl.whyExhausted(c.host, &c.usage) != ""}
+	if !r.full {
+		r.choice = pl.score(c, others, failedOn)
+	}
+	return r
 }
 
 // A rejectedNode is a node that did not take the group, with the reason.
@@ -65,7 +90,7 @@ func (p *planner) placer(spec *api.Job, name string) *placer {
 		requirements: req,
 		window:       min(max(*req.group.Count, minWindow), maxWindow),
 		maxCompared:  len(p.nodes),
-		start:        p.random.IntN(len(p.nodes) + 1),
+		start:        p.firstNode(),
 		own:          p.histogram(nodeIDAttribute, name),
 		limits:       p.distinctLimits(req),
 		spreads:      p.spreads(req),
@@ -79,7 +104,32 @@ func (p *planner) placer(spec *api.Job, name string) *placer {
 		pl.window = pl.maxCompared
 	}
 	p.placers = append(p.placers, pl)
+	p.latest = pl
 	return pl
+}
+
+// firstNode returns where in the nodes a new placer starts to look. When bin packing, it goes on from the first node
+// on which the placer before it had room. A node then gets many allocations at once, and fetches and reports them together.
+func (view *clusterView) firstNode() int {
+	if view.settings.SchedulerAlgorithm != api.SchedulerAlgorithmSpread {
+		if at, ok := view.resumeAt(); ok {
+			return at
+		}
+	}
+	return view.random.IntN(len(view.nodes) + 1)
+}
+
+// resumeAt returns the position of that node, if there is one.
+func (view *clusterView) resumeAt() (position int, ok bool) {
+	if view.latest == nil {
+		return view.carried, view.carried > 0
+	}
+	for _, c := range view.latest.candidates {
+		if !c.rating.full {
+			return c.position, true
+		}
+	}
+	return 0, false
 }
 
 // candidate returns the i'th feasible host, or nil if there are not so many.
@@ -88,14 +138,17 @@ func (pl *placer) candidate(i int) *candidate {
 		if pl.seen == len(pl.nodes) {
 			return nil
 		}
-		n := pl.nodes[(pl.start+pl.seen)%len(pl.nodes)]
+		position := (pl.start + pl.seen) % len(pl.nodes)
+		n := pl.nodes[position]
 		if !pl.inScope(n) {
 			continue
 		}
 		if why := pl.whyInfeasible(n); why != "" {
 			pl.filtered = append(pl.filtered, rejectedNode{n, why})
 		} else {
-			pl.candidates = append(pl.candidates, pl.newCandidate(pl.hostOf(n)))
+			c := pl.newCandidate(pl.hostOf(n))
+			c.position = position
+			pl.candidates = append(pl.candidates, c)
 		}
 	}
 	return pl.candidates[i]
@@ -131,16 +184,21 @@ func (pl *placer) best(skip []*candidate, failedOn []string) (best *candidate, c
 	for i := range others {
 		others[i] = pl.spreads[i].others()
 	}
+	mayExclude := len(pl.limits)+len(pl.group.Volumes) > 0
 	i := 0
 	compared := 0
 	for c := pl.candidate(0); c != nil; c = pl.candidate(i) {
 		i++
-		if pl.whyExcluded(c) != "" || pl.whyExhausted(c.host, &c.usage) != "" || slices.Contains(skip, c) {
+		if mayExclude && pl.whyExcluded(c) != "" || slices.Contains(skip, c) {
 			continue
 		}
-		if scored := pl.score(c, others, failedOn); best == nil || scored.Score > choice.Score {
+		r := pl.rate(c, others, failedOn)
+		if r.full {
+			continue
+		}
+		if best == nil || r.choice.Score > choice.Score {
 			best = c
-			choice = scored
+			choice = r.choice
 		}
 		compared++
 		if compared >= pl.maxCompared || compared >= pl.window && pl.satisfies(choice) {

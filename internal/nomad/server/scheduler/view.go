@@ -19,6 +19,7 @@ type host struct {
 	*state.Node
 	capacity nodeapi.Load
 	usage    state.Usage
+	changes  int // to usage
 
 	volumeUsers []state.HostVolumeUser // nil until hostVolumeUsers is first called
 }
@@ -35,6 +36,8 @@ type clusterView struct {
 	hosts    map[string]*host // the nodes that have been looked at, by ID
 	released map[string]bool  // allocations that the plans so far stop
 	csi      plannedCSI
+	latest   *placer // the last that was made; see firstNode
+	carried  int     // where the round before stopped, if it was full; otherwise 0
 
 	explainer *explainer // is told of each group that finds no node; nil in the leader's loop
 }
@@ -66,6 +69,7 @@ func (view *clusterView) hostOf(n *state.Node) *host {
 	h := view.hosts[n.ID]
 	if h == nil {
 		h = &host{Node: n, capacity: nodeapi.Capacity(&n.Node), usage: state.UsageOf(view.state, n.ID)}
+		h.usage.Claims = slices.Clip(h.usage.Claims)
 		view.hosts[n.ID] = h
 	}
 	return h
@@ -82,6 +86,7 @@ func (view *clusterView) release(a *state.Alloc) bool {
 	}
 	h := view.host(a.NodeID)
 	h.usage = h.usage.Without(a)
+	h.changes++
 	view.released[a.ID] = true
 	return true
 }
@@ -89,6 +94,7 @@ func (view *clusterView) release(a *state.Alloc) bool {
 // occupy takes the resources and claims of a new allocation, or undoes a release.
 func (view *clusterView) occupy(a *state.Alloc) {
 	h := view.host(a.NodeID)
-	h.usage = h.usage.With(a)
+	h.usage.Add(a)
+	h.changes++
 	delete(view.released, a.ID)
 }

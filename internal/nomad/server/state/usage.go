@@ -71,12 +71,19 @@ func UsageOf(s *store.Snapshot, nodeID string) Usage {
 
 // With returns u with a added.
 func (u Usage) With(a *Alloc) Usage {
+	if added := len(a.Ports) + len(a.Cores) + len(a.Devices); added > 0 {
+		u.Claims = append(make([]Claim, 0, len(u.Claims)+added), u.Claims...)
+	}
+	u.Add(a)
+	return u
+}
+
+// Add adds a to u, and appends to its Claims in place. Clip those of a stored row first.
+func (u *Usage) Add(a *Alloc) {
 	u.Load = u.Load.Plus(a.Load)
-	u.Claims = slices.Clip(u.Claims)
 	for _, claim := range a.Claims() {
 		u.Claims = append(u.Claims, claim)
 	}
-	return u
 }
 
 // Without returns u with a taken away.
