@@ -1,0 +1,57 @@
+package nomad_test
+
+import (
+	"encoding/json"
+	"net/url"
+	"time"
+
+	"muster/internal/api/wire"
+)
+
+const pageSize = 100
+
+// readLists reports the slowest page of each list, among the first pages of each way to ask for it.
+func (f *fleet) readLists() {
+	for _, list := range []struct{ name, path, prefix string }{
+		{"allocations", "/v1/allocations", "a"},
+		{"jobs", "/v1/jobs", "job-1"},
+		{"evaluations", "/v1/evaluations", "a"},
+		{"deployments", "/v1/deployments", "a"},
+		{"nodes", "/v1/nodes", "a"},
+		{"node-allocations", "/v1/node/" + f.nodes[0].ID + "/allocations", ""},
+		{"services", "/v1/services", "web-"},
+		{"service", "/v1/service/web-0", ""},
+	} {
+		var first, later time.Duration
+		for _, query := range []string{"", "&reverse=true", "&prefix=" + list.prefix, "&prefix=a0", "&prefix=a0b", "&prefix=a0b1c2d3"} {
+			for _, namespace := range []string{"", "&namespace=*"} {
+				path := list.path + "?per_page=100" + query + namespace
+				spent, next := f.readPage(path, query == "")
+				first = max(first, spent)
+				for range 2 {
+					if next != "" {
+						spent, next = f.readPage(path+"&next_token="+url.QueryEscape(next), true)
+						later = max(later, spent)
+					}
+				}
+			}
+		}
+		f.metric(first.Seconds()*1000, list.name+"-first-page-ms")
+		f.metric(later.Seconds()*1000, list.name+"-later-page-ms")
+	}
+}
+
+// readPage returns how long a page took, and the token of the next one.
+func (f *fleet) readPage(path string, hasRows bool) (spent time.Duration, next string) {
+	began := time.Now()
+	body, header, err := f.get(path)
+	spent = time.Since(began)
+	f.must(err)
+	var rows []json.RawMessage
+	f.must(json.Unmarshal(body, &rows))
+	next = header.Get(wire.NextTokenHeader)
+	if hasRows && len(rows) == 0 || next != "" && len(rows) != pageSize {
+		f.b.Fatalf("GET %s: %d rows, and the next token %q", path, len(rows), next)
+	}
+	return spent, next
+}
