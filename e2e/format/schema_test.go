@@ -15,7 +15,6 @@ import (
 
 	"github.com/fxamacker/cbor/v2"
 
-	"muster/internal/nomad/nodeapi"
 	"muster/internal/store"
 )
 
@@ -61,9 +60,6 @@ func storedFields(t reflect.Type) (fields []storedField) {
 
 // encodesItself reports whether the encoder leaves t to t's own methods.
 func encodesItself(t reflect.Type) bool {
-	if t == reflect.TypeFor[nodeapi.TaskStates]() { // it only leaves out empty fields, and is decoded as a plain map
-		return false
-	}
 	pointer := reflect.PointerTo(t)
 	return t == reflect.TypeFor[time.Time]() || pointer.Implements(reflect.TypeFor[cbor.Marshaler]()) || pointer.Implements(reflect.TypeFor[encoding.BinaryMarshaler]())
 }

@@ -5,12 +5,10 @@ import (
 	"time"
 
 	"github.com/hashicorp/nomad/api"
-
-	"muster/internal/store"
 )
 
 // TaskStates are the states of an allocation's tasks, by name. An event has 25 fields and uses about four,
-// so it is sent and stored without the empty ones. Any release decodes that to the same value.
+// so it is sent without the empty ones. Any release decodes that to the same value.
 type TaskStates map[string]*api.TaskState
 
 // A sparseEvent is an api.TaskEvent with other tags. The conversion between them fails to compile if the library's fields change.
@@ -75,6 +73,3 @@ func sparseStateOf(task *api.TaskState) *sparseState {
 
 // MarshalJSON implements json.Marshaler.
 func (t TaskStates) MarshalJSON() ([]byte, error) { return json.Marshal(t.sparse()) }
-
-// MarshalCBOR implements cbor.Marshaler.
-func (t TaskStates) MarshalCBOR() ([]byte, error) { return store.Marshal(t.sparse()) }
