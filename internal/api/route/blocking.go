@@ -149,7 +149,12 @@ func awaitChange(r *Request, deadline time.Time, topics []store.Topic) error {
 	defer done()
 	ctx, cancel := context.WithDeadline(r.Context(), deadline)
 	defer cancel()
-	err = r.router.config.Server.Store().Wait(ctx, r.State, topics...)
+	// A query that held its snapshot while it waits would keep all the rows that have been replaced since.
+	live := r.router.config.Server.Store()
+	seen := r.State
+	r.State = nil
+	err = live.Wait(ctx, seen, topics...)
+	r.State = live.Snapshot()
 	if errors.Is(err, context.DeadlineExceeded) {
 		return r.Context().Err()
 	}
