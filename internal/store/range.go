@@ -38,21 +38,5 @@ func (x *Index[R]) FirstParts(s *Snapshot) iter.Seq[string] {
 	}
 }
 
-// Distinct yields the first row of each value that starts with prefix, in order of value, with
-// one look-up for each. All the index's values must have the same number of parts.
-func (x *Index[R]) Distinct(s *Snapshot, t *Table[R], prefix string) iter.Seq[*R] {
-	return func(yield func(*R) bool) {
-		for from, more := prefix, true; more; {
-			more = false
-			s.trees[x.slot].Ascend(from, func(key string, first any) bool {
-				row := first.(*R)
-				from = pastPart(strings.TrimSuffix(key, Separator+t.key(row)))
-				more = strings.HasPrefix(key, prefix) && yield(row)
-				return false
-			})
-		}
-	}
-}
-
 // pastPart returns the least string that follows all the keys with that first part.
 func pastPart(part string) string { return part + "\x01" }

@@ -78,7 +78,7 @@ func samples(r *route.Request, prefix string) (rows []*api.ServiceRegistration, 
 	if err != nil {
 		return nil, err
 	}
-	for s := range byTags.Distinct(r.State, Table, scope.Prefix(prefix)) {
+	for s := range byTags.DistinctUnder(r.State, scope.Prefix(prefix)) {
 		if scope.Includes(s.Namespace) && strings.HasPrefix(s.ServiceName+store.Separator, prefix) {
 			rows = append(rows, s)
 		}
