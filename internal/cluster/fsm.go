@@ -47,7 +47,7 @@ func (f *fsm) Apply(entry *raft.Log) any {
 		return ErrStopped
 	}
 	f.entries.Add(1)
-	f.bytes.Add(int64(len(entry.Data)))
+	f.bytes.Add(store.EntrySize(entry.Data))
 	before := f.store.Snapshot().Level
 	term := entry.Term
 	if f.recovering {

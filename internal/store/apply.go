@@ -19,7 +19,8 @@ type Entry struct {
 
 // EncodeEntry encodes calls as the log entry that follows s, for a leader in that Raft term.
 func (s *Snapshot) EncodeEntry(now time.Time, term uint64, calls []Call) ([]byte, error) {
-	return encoding.Marshal(Entry{s.Level, now.UTC(), calls, s.Index, term})
+	encoded, err := encoding.Marshal(Entry{s.Level, now.UTC(), calls, s.Index, term})
+	return compressEntry(encoded, s.Level), err
 }
 
 // An Outcome is what one command returned.
@@ -41,7 +42,7 @@ func (s *Store) Apply(encoded []byte, term uint64) ([]Outcome, error) {
 	if err := entry.checkFollows(s.draft, term); err != nil {
 		return nil, err
 	}
-	tx := &Tx{Snapshot: s.draft, Now: entry.Time, dirty: make([]bool, len(s.draft.trees))}
+	tx := &Tx{Snapshot: s.draft, Now: entry.Time, undo: s.undo, dirty: make([]bool, len(s.draft.trees))}
 	outcomes := make([]Outcome, len(commands))
 	var commits []Commit
 	for i, command := range commands {
@@ -56,6 +57,7 @@ func (s *Store) Apply(encoded []byte, term uint64) ([]Outcome, error) {
 			}
 		}
 	}
+	s.undo = tx.takeUndo()
 	before := s.Snapshot()
 	s.publish(tx.dirty)
 	if commits != nil {
@@ -66,7 +68,11 @@ func (s *Store) Apply(encoded []byte, term uint64) ([]Outcome, error) {
 }
 
 // readEntry decodes an entry and all of its calls.
-func readEntry(encoded []byte) (entry Entry, commands []boundCommand, err error) {
+func readEntry(stored []byte) (entry Entry, commands []boundCommand, err error) {
+	encoded, err := decompressEntry(stored)
+	if err != nil {
+		return entry, nil, fmt.Errorf("log entry: %w", err)
+	}
 	err = decoding.Unmarshal(encoded, &entry)
 	if err == nil || entry.Format > MaxLevel { // a later format explains a failure to decode
 		err = checkFormat(entry.Format)

@@ -45,8 +45,11 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-// Marshal encodes a value as rows are encoded. It is for the MarshalCBOR of a type that rows hold.
-func Marshal(value any) ([]byte, error) { return encoding.Marshal(value) }
+// Marshal encodes a part of a row, for a type that keeps its value encoded. Equal values give equal bytes.
+func Marshal(value any) ([]byte, error) { return sortedEncoding.Marshal(value) }
+
+// Unmarshal undoes Marshal, and refuses what this build cannot read whole.
+func Unmarshal(encoded []byte, into any) error { return decode(encoded, into) }
 
 // decode fills the value that into points to, and refuses a field, type or enum value that this build does not have.
 func decode(encoded []byte, into any) error {

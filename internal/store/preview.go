@@ -14,7 +14,7 @@ func (s *Snapshot) Preview(now time.Time, change func(*Tx) error) (*Snapshot, er
 	for i, rows := range s.trees {
 		next.trees[i] = copyShared(rows)
 	}
-	tx := &Tx{Snapshot: &next, Now: now, dirty: make([]bool, len(s.trees))}
+	tx := &Tx{Snapshot: &next, Now: now, Previewing: true, dirty: make([]bool, len(s.trees))}
 	_, err := tx.run(func(tx *Tx) (any, error) { return nil, change(tx) })
 	return &next, err
 }

@@ -6,7 +6,7 @@ import (
 )
 
 // Walk yields the rows whose entries start with prefix, from the entry prefix+from on, in either direction.
-// An entry is Key(value, the row's key). An empty from means all of them. prefix ends with Separator.
+// An entry is Key(value, the row's key). An empty from means all of them. prefix is empty or ends with Separator.
 func (x *Index[R]) Walk(s *Snapshot, prefix, from string, reverse bool) iter.Seq[*R] {
 	return func(yield func(*R) bool) {
 		visit := func(key string, row any) bool { return strings.HasPrefix(key, prefix) && yield(row.(*R)) }
@@ -21,6 +21,11 @@ func (x *Index[R]) Walk(s *Snapshot, prefix, from string, reverse bool) iter.Seq
 			rows.Descend(end, visit) // no entry is end itself, since an entry has a Separator after its first part
 		}
 	}
+}
+
+// After yields the rows whose values follow value, in order of value. All the index's values must have the same number of parts.
+func (x *Index[R]) After(s *Snapshot, value string) iter.Seq[*R] {
+	return x.Walk(s, "", pastPart(value), false)
 }
 
 // FirstParts yields the distinct first parts of the index's values, in order, with one look-up for each.

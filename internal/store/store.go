@@ -39,6 +39,9 @@ import (
 // A tree holds the rows of one table or index, as pointers.
 type tree = btree.Map[string, any]
 
+// treeDegree gives a node up to 31 rows. A write copies each node on its path, so a larger degree makes more garbage, and a smaller one a deeper tree.
+const treeDegree = 16
+
 // A Snapshot is the state at one index. Every reader sees the same rows: to
 // change one, store a modified copy.
 type Snapshot struct {
@@ -55,7 +58,7 @@ type Snapshot struct {
 func emptySnapshot() *Snapshot {
 	s := &Snapshot{Index: 1, Level: Level1, floor: 1, topicIndexes: new(btree.Map[string, uint64]), trees: make([]*tree, schema.trees)}
 	for i := range s.trees {
-		s.trees[i] = new(tree)
+		s.trees[i] = btree.NewMap[string, any](treeDegree)
 	}
 	return s
 }
@@ -66,7 +69,8 @@ type Store struct {
 	watches   watches
 
 	writer sync.Mutex
-	draft  *Snapshot // guarded by writer; shares unchanged nodes with published
+	draft  *Snapshot    // guarded by writer; shares unchanged nodes with published
+	undo   []undoRecord // guarded by writer; an empty log for the next Tx to use again
 	// writer guards these too. observed says which trees the observer follows, and is nil while there is no observer.
 	observer Observer
 	observed []bool

@@ -14,9 +14,12 @@ type Tx struct {
 	*Snapshot
 	// Now is the leader's clock when it made the log entry. Commands read no other clock.
 	Now time.Time
+	// Previewing is set in a Preview, which shares its rows with the store's writer.
+	Previewing bool
 
 	undo    []undoRecord
 	touched []string
+	earlier int    // how many of touched are those of the entry's earlier commands
 	dirty   []bool // which trees have changed, over all the commands of the entry
 }
 
@@ -28,7 +31,15 @@ type undoRecord struct {
 }
 
 // Touch records a change to the topic with that name, which wakes the blocking queries on it.
-func (tx *Tx) Touch(topic string) { tx.touched = append(tx.touched, topic) }
+func (tx *Tx) Touch(topic string) {
+	recent := tx.touched[max(tx.earlier, len(tx.touched)-recentTouches):]
+	if !slices.Contains(recent, topic) {
+		tx.touched = append(tx.touched, topic)
+	}
+}
+
+// recentTouches is how far back Touch looks for the same topic. A command that changes many rows touches a few topics for each of them.
+const recentTouches = 24
 
 // NewID returns a UUID that every server derives alike, for a row that the
 // command's sender could not foresee. It is unique to this command and seed, and not secret.
@@ -52,22 +63,40 @@ func swap(rows *tree, key string, row any) (before any) {
 	return before
 }
 
+// clearUndo empties the undo log, and lets go of its rows.
+func (tx *Tx) clearUndo() {
+	clear(tx.undo)
+	tx.undo = tx.undo[:0]
+}
+
+// maxKeptUndo is the most records for which an undo log's memory is kept from one entry to the next.
+const maxKeptUndo = 1 << 15
+
+// takeUndo returns the emptied undo log, or nil if that is too large to keep.
+func (tx *Tx) takeUndo() []undoRecord {
+	if cap(tx.undo) > maxKeptUndo {
+		return nil
+	}
+	tx.clearUndo()
+	return tx.undo
+}
+
 // run applies one command, whole or not at all.
 func (tx *Tx) run(command boundCommand) (any, error) {
 	tx.Index++
-	tx.undo = tx.undo[:0]
-	earlier := len(tx.touched)
+	tx.clearUndo()
+	tx.earlier = len(tx.touched)
 	result, err := command(tx)
 	if err != nil {
 		for _, record := range slices.Backward(tx.undo) {
 			swap(tx.trees[record.slot], record.key, record.row)
 		}
-		tx.touched = tx.touched[:earlier]
+		tx.touched = tx.touched[:tx.earlier]
 	}
-	if len(tx.touched) == earlier { // a command that changed nothing uses up no index
+	if len(tx.touched) == tx.earlier { // a command that changed nothing uses up no index
 		tx.Index--
 	}
-	for _, topic := range tx.touched[earlier:] {
+	for _, topic := range tx.touched[tx.earlier:] {
 		tx.topicIndexes.Set(topic, tx.Index)
 	}
 	tx.forgetOldTopics()

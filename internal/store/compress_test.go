@@ -1,0 +1,34 @@
+package store
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+)
+
+// The last release reads only plain entries.
+func TestALargeEntryIsCompressedFromLevel2On(t *testing.T) {
+	var many edit
+	for i := range 5000 {
+		many.Pets = append(many.Pets, pet{fmt.Sprint("pet-", i), "x"})
+	}
+	call := must(apply.call(many))
+	for _, level := range []Level{Level1, Level2} {
+		s := New()
+		if err := RaiseLevel(t.Context(), direct{s}, level); err != nil {
+			t.Fatal(err)
+		}
+		entry := must(s.Snapshot().EncodeEntry(time.Now(), 1, []Call{call}))
+		if smaller := len(entry) < len(call.Argument); smaller != (level == Level2) || EntrySize(entry) < int64(len(call.Argument)) {
+			t.Errorf("at level %d, a call of %d bytes makes an entry of %d, which counts as %d", level, len(call.Argument), len(entry), EntrySize(entry))
+		}
+		if _, err := s.Apply(entry[:len(entry)-1], 1); err == nil {
+			t.Errorf("at level %d, a truncated entry was applied", level)
+		}
+		must(s.Apply(entry, 1))
+		if got := len(slices.Collect(byOwner.Find(s.Snapshot(), "x"))); got != len(many.Pets) {
+			t.Errorf("at level %d, the entry stored %d rows", level, got)
+		}
+	}
+}
