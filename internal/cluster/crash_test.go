@@ -237,7 +237,7 @@ func TestTheLastEntryRanksAServer(t *testing.T) {
 }
 
 func TestTheEndOfARaftConnectionIsReported(t *testing.T) {
-	p, err := listen(config(""))
+	p, err := listenAndStart(config(""))
 	check(t, err)
 	defer p.close()
 	ended := make(chan struct{}, 1)
@@ -255,7 +255,7 @@ func TestAProbeOfALivePortIsNotLogged(t *testing.T) {
 	var mu sync.Mutex
 	c := config("")
 	c.Logger = hclog.New(&hclog.LoggerOptions{Output: &log, Mutex: &mu, Level: hclog.Trace})
-	p, err := listen(c)
+	p, err := listenAndStart(c)
 	check(t, err)
 	defer p.close()
 	address := p.listener.Addr().String()

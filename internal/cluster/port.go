@@ -42,6 +42,7 @@ type port struct {
 	enrol     *protocolListener
 	enrolling atomic.Int64 // the open connections of enrolProtocol
 	stop      context.CancelFunc
+	stopped   context.Context
 	group     sync.WaitGroup
 
 	dialer     Dialer // for its TLS settings
@@ -66,12 +67,15 @@ func listen(config Config) (*port, error) {
 		api:      newProtocolListener(ctx, addr),
 		enrol:    newProtocolListener(ctx, addr),
 		stop:     stop,
+		stopped:  ctx,
 		dialer:   config.Dialer,
 		logger:   config.Logger,
 	}
-	p.group.Go(func() { p.accept(ctx) })
 	return p, nil
 }
+
+// start begins to accept connections. Until then they wait in the kernel, and cost the server nothing.
+func (p *port) start() { p.group.Go(func() { p.accept(p.stopped) }) }
 
 func (p *port) accept(ctx context.Context) {
 	slots := make(chan struct{}, maxHandshakes)

@@ -38,7 +38,7 @@ func (s side) servePort(t *testing.T) (address string) { return servePort(t, s.d
 func servePort(t *testing.T, settings Dialer) (address string) {
 	c := config("")
 	c.Dialer = settings
-	p, err := listen(c)
+	p, err := listenAndStart(c)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -144,4 +144,12 @@ func TestThePortKeepsToItsMinimumVersion(t *testing.T) {
 			t.Errorf("minimum %#x: TLS 1.2 reached %q, want %q", version, got, want)
 		}
 	}
+}
+
+func listenAndStart(c Config) (*port, error) {
+	p, err := listen(c)
+	if err == nil {
+		p.start()
+	}
+	return p, err
 }

@@ -83,7 +83,7 @@ func TestRaftEndsWithTheKeyThatOpenedIt(t *testing.T) {
 		}
 		return keysOf("new", "old")()
 	}})
-	p, err := listen(c)
+	p, err := listenAndStart(c)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -61,7 +61,7 @@ func (c recordingConn) Write(p []byte) (int, error) {
 
 func TestRaftSetsADeadlineBeforeEachCall(t *testing.T) {
 	to := raft.ServerAddress(lead(t, config("")).Addr())
-	port, err := listen(config(""))
+	port, err := listenAndStart(config(""))
 	check(t, err)
 	defer port.close()
 	stream := &recordingStream{raftStreamLayer: raftStreamLayer{port.raft, Dialer{}}}

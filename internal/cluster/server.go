@@ -106,6 +106,7 @@ func Open(config Config, st *store.Store) (*Server, error) {
 		s.port.close()
 		return nil, errors.Join(fmt.Errorf("start raft: %w", err), s.storage.close())
 	}
+	s.port.start() // no sooner, or thousands of agents that try again and again would slow the reading of a large snapshot
 	s.leadership.init()
 	s.batcher = newWriteBatcher(s.raft, st, s.stopped.Done())
 	s.group.Go(s.batcher.run)

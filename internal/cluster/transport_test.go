@@ -44,7 +44,7 @@ func TestAClosedServerLeavesNoRaftConnectionOpen(t *testing.T) {
 		t.Run(side, func(t *testing.T) {
 			var ports [2]*port
 			for i := range ports {
-				p, err := listen(config(""))
+				p, err := listenAndStart(config(""))
 				if err != nil {
 					t.Fatal(err)
 				}
