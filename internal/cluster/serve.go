@@ -7,6 +7,9 @@ import (
 	"time"
 )
 
+// maxFrame is the least that HTTP/2 allows. Each connection keeps a buffer as large as the largest frame that it has read.
+const maxFrame = 16 << 10
+
 // ServeForwarded answers the HTTP requests on the cluster port until ctx ends.
 func (s *Server) ServeForwarded(ctx context.Context, handler http.Handler) error {
 	return s.serve(ctx, s.port.api, maxStreams, checkCallers(handler))
@@ -15,7 +18,7 @@ func (s *Server) ServeForwarded(ctx context.Context, handler http.Handler) error
 func (s *Server) serve(ctx context.Context, from *protocolListener, streams int, handler http.Handler) error {
 	server := &http.Server{
 		Handler: handler, Protocols: h2c(), ReadHeaderTimeout: handshakeTimeout,
-		HTTP2:       &http.HTTP2Config{MaxConcurrentStreams: streams, SendPingTimeout: time.Minute, WriteByteTimeout: time.Minute},
+		HTTP2:       &http.HTTP2Config{MaxConcurrentStreams: streams, MaxReadFrameSize: maxFrame, SendPingTimeout: time.Minute, WriteByteTimeout: time.Minute},
 		BaseContext: func(net.Listener) context.Context { return ctx },
 		ConnContext: withCaller,
 		ErrorLog:    s.config.Logger.StandardLogger(nil),
