@@ -16,10 +16,23 @@ const (
 	minHeadroom  = 12 << 20
 )
 
+// One collection of a heap of largeHeap or more takes seconds of a core. While they follow each
+// other within busyInterval, the heap gets Go's own default, which halves their share of the time.
+const (
+	largeHeap     = 512 << 20
+	busyInterval  = time.Minute
+	busyGCPercent = 100
+)
+
 // tuneHeap follows the live heap until ctx ends, in steps of ten percent. It looks after each
 // collection: by the next second a few large requests can have made a small heap a large one.
 func tuneHeap(ctx context.Context) {
-	gcpace.Follow(ctx, func(live uint64, _ time.Duration) int { return max(minGCPercent, int(10*minHeadroom/live)*10) })
+	gcpace.Follow(ctx, func(live uint64, interval time.Duration) int {
+		if live >= largeHeap && interval < busyInterval {
+			return busyGCPercent
+		}
+		return max(minGCPercent, int(10*minHeadroom/live)*10)
+	})
 }
 
 // Gossip alone fills whatever room the heap is given, so a client agent gets room for what it allocates in
