@@ -16,7 +16,9 @@ const (
 	// A connection to a frozen or unreachable server is closed after pingAfter of silence and a further pingTimeout.
 	pingAfter   = 2 * time.Second
 	pingTimeout = 3 * time.Second
-	maxStreams  = 1 << 18 // requests at once on one connection
+	// rarePing stands for both after PingRarely. A ping costs a server about 40 µs, and a node has two connections.
+	rarePing   = 10 * time.Second
+	maxStreams = 1 << 18 // requests at once on one connection
 )
 
 // h2c is the protocol of the cluster port's HTTP: version 2, with any TLS beneath it.
@@ -33,7 +35,7 @@ const maxUnread = 64
 // A connPool keeps the connections to the servers, so that a slow reader or writer delays no other request. Unlike
 // http.Transport's pool it dials only once for many simultaneous requests, and never repeats a request by itself.
 type connPool struct {
-	transport *http.Transport
+	transport atomic.Pointer[http.Transport] // for new connections
 
 	mu     sync.Mutex
 	shared map[connKey][]*pooledConn
@@ -50,14 +52,58 @@ type pooledConn struct {
 	*http.ClientConn
 	err    error
 	unread atomic.Int64 // replies whose bodies are open
+
+	users   atomic.Int64 // requests that have been given the connection and have not ended
+	retired atomic.Bool  // it takes no new requests, and is closed after the last
 }
 
 func newConnPool(dial func(context.Context, string) (net.Conn, error)) *connPool {
-	return &connPool{shared: map[connKey][]*pooledConn{}, transport: &http.Transport{
-		Protocols: h2c(), DisableCompression: true, IdleConnTimeout: 2 * time.Minute,
-		HTTP2:       &http.HTTP2Config{SendPingTimeout: pingAfter, PingTimeout: pingTimeout, WriteByteTimeout: pingAfter + pingTimeout},
+	p := &connPool{shared: map[connKey][]*pooledConn{}}
+	p.transport.Store(&http.Transport{
+		Protocols: h2c(), DisableCompression: true, IdleConnTimeout: 2 * time.Minute, HTTP2: pinging(pingAfter, pingTimeout),
 		DialContext: func(ctx context.Context, _, address string) (net.Conn, error) { return dial(ctx, address) },
-	}}
+	})
+	return p
+}
+
+func pinging(after, timeout time.Duration) *http.HTTP2Config {
+	return &http.HTTP2Config{SendPingTimeout: after, PingTimeout: timeout, WriteByteTimeout: after + timeout}
+}
+
+// PingRarely is for an agent among thousands, whose pings would take a fifth of a server's core. From then on it
+// takes 20 s, not 5 s, to notice a server that has gone silent. Requests under way keep their connections.
+func (u *Upstream) PingRarely() { u.conns.pingRarely() }
+
+func (p *connPool) pingRarely() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.transport.Load().HTTP2.SendPingTimeout == rarePing {
+		return
+	}
+	transport := p.transport.Load().Clone()
+	transport.HTTP2 = pinging(rarePing, rarePing)
+	p.transport.Store(transport)
+	for _, list := range p.shared { // an open connection's pings cannot be changed
+		for _, c := range list {
+			c.users.Add(1)
+			c.retired.Store(true)
+			c.release()
+		}
+	}
+}
+
+// release ends one request's use of the connection.
+func (c *pooledConn) release() {
+	if c.users.Add(-1) == 0 && c.retired.Load() {
+		go c.close()
+	}
+}
+
+func (c *pooledConn) close() {
+	<-c.dialed
+	if c.err == nil {
+		_ = c.Close()
+	}
 }
 
 // roundTrip makes a request at its URL's host. sent is false if the request cannot have arrived.
@@ -68,6 +114,11 @@ func (p *connPool) roundTrip(request *http.Request, key connKey) (reply *http.Re
 		return p.roundTripAlone(request)
 	}
 	c := p.get(key)
+	defer func() {
+		if err != nil {
+			c.release()
+		}
+	}()
 	select {
 	case <-c.dialed:
 	case <-request.Context().Done():
@@ -79,7 +130,10 @@ func (p *connPool) roundTrip(request *http.Request, key connKey) (reply *http.Re
 	reply, err = c.RoundTrip(request)
 	if err == nil {
 		c.unread.Add(1)
-		reply.Body = &notifyingBody{ReadCloser: reply.Body, closed: func() { c.unread.Add(-1) }}
+		reply.Body = &notifyingBody{ReadCloser: reply.Body, closed: func() {
+			c.unread.Add(-1)
+			c.release()
+		}}
 	}
 	return reply, true, err
 }
@@ -113,7 +167,7 @@ func (b *notifyingBody) Close() error {
 func (p *connPool) dial(ctx context.Context, address string) (*http.ClientConn, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
-	return p.transport.NewClientConn(ctx, "http", address)
+	return p.transport.Load().NewClientConn(ctx, "http", address)
 }
 
 func (c *pooledConn) broken() bool {
@@ -125,12 +179,13 @@ func (c *pooledConn) broken() bool {
 	}
 }
 
-// get returns a shared connection with room, which may still be being dialled.
+// get returns a shared connection with room, which may still be being dialled. The caller releases it.
 func (p *connPool) get(key connKey) *pooledConn {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, c := range p.shared[key] {
-		if c.unread.Load() < maxUnread && !c.broken() {
+		if c.unread.Load() < maxUnread && !c.broken() && !c.retired.Load() {
+			c.users.Add(1)
 			return c
 		}
 	}
@@ -141,6 +196,7 @@ func (p *connPool) get(key connKey) *pooledConn {
 		}
 	}
 	c := &pooledConn{dialed: make(chan struct{})}
+	c.users.Add(1)
 	p.shared[key] = append(p.shared[key], c)
 	go func() {
 		c.ClientConn, c.err = p.dial(context.Background(), key.address)
@@ -154,10 +210,7 @@ func (p *connPool) close() {
 	defer p.mu.Unlock()
 	for _, list := range p.shared {
 		for _, c := range list {
-			<-c.dialed
-			if c.err == nil {
-				_ = c.Close()
-			}
+			c.close()
 		}
 	}
 }

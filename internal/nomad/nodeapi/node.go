@@ -24,7 +24,12 @@ type HeartbeatReply struct {
 	Peers   []string      `json:",omitempty"` // their IDs in Raft
 	// Ineligible says that the node is given no new allocations. It serves only the node's metrics.
 	Ineligible bool `json:",omitempty"`
+	// Crowded says that the servers have at least CrowdedNodes nodes, which are then to ping them less often.
+	Crowded bool `json:",omitempty"`
 }
+
+// CrowdedNodes is the number of nodes that ping a server a thousand times a second at the usual rate.
+const CrowdedNodes = 1000
 
 // A node states its agent's version, and the highest feature level that it knows, in these attributes.
 const (

@@ -177,6 +177,9 @@ func asUnknownNode(err error) *wire.Error {
 
 func (s *Session) recordHeartbeat(reply HeartbeatReply) {
 	s.refusal.Store(nil)
+	if reply.Crowded {
+		s.link.Upstream.PingRarely()
+	}
 	s.servers.Trust.learn(reply.Pins)
 	s.servers.last.Store(&heartbeat{reply, time.Now()})
 	earlier := s.aliveUntil.Swap(new(time.Now().Add(reply.TTL)))

@@ -88,6 +88,7 @@ func (h *Heartbeats) renew(id string) nodeapi.HeartbeatReply {
 	if n := state.Nodes.Get(h.server.Store().Snapshot(), id); n != nil {
 		reply.Ineligible = n.SchedulingEligibility == api.NodeSchedulingIneligible
 	}
+	reply.Crowded = h.deadlines.Len() >= nodeapi.CrowdedNodes
 	secondsForAll := float64(h.deadlines.Len()) / h.timing.MaxPerSecond
 	reply.TTL = max(h.timing.MinTTL, time.Duration(secondsForAll*float64(time.Second)))
 	h.deadlines.Set(id, h.server.Clock().Now().Add(reply.TTL+h.timing.Grace))
