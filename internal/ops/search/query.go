@@ -15,8 +15,8 @@ const (
 	maxWords     = 16
 	defaultLimit = 20 // results of one kind
 	maxLimit     = 1000
-	// minIDPrefix keeps a short word, such as "db", from matching random IDs.
-	minIDPrefix = 4
+	// MinIDPrefix keeps a short word, such as "db", from matching random IDs.
+	MinIDPrefix = 4
 )
 
 // A Query is the words that a row must all match. With no words, every row matches.

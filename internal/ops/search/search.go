@@ -85,7 +85,7 @@ func (s *Search) Joined(parts ...string) { s.compare(s.lower(parts...)) }
 // ID compares a random ID. A word must be at its start.
 func (s *Search) ID(id string) {
 	for i, word := range s.query.words {
-		if len(word) < minIDPrefix || len(word) > len(id) || !bytes.Equal(s.lower(id[:len(word)]), word) {
+		if len(word) < MinIDPrefix || len(word) > len(id) || !bytes.Equal(s.lower(id[:len(word)]), word) {
 			continue
 		}
 		s.row.words |= 1 << i
@@ -128,6 +128,25 @@ func (s *Search) EndRow(describe func() Result) {
 	result.Matched = ended.matched
 	kept := min(len(s.Results), s.query.limit-1)
 	s.Results = slices.Insert(s.Results[:kept], at, result)
+}
+
+// Words returns the query's words, in lower case.
+func (s *Search) Words() []string {
+	words := make([]string, len(s.query.words))
+	for i, word := range s.query.words {
+		words[i] = string(word)
+	}
+	return words
+}
+
+// Outranks reports whether the results so far leave no room for a row whose name begins with start,
+// if no word is the whole of that name or matches its ID. A source may add such rows to Count without comparing them.
+func (s *Search) Outranks(start string) bool {
+	best := anywhere
+	if bytes.HasPrefix(s.lower(start), s.query.words[0]) {
+		best = startOfName
+	}
+	return len(s.Results) == s.query.limit && s.Results[s.query.limit-1].rank >= best
 }
 
 func (s *Search) lower(parts ...string) []byte {
