@@ -18,7 +18,9 @@ import (
 )
 
 const (
+	// A sweep reads every node, so a large cluster is swept less often: every two seconds at 5,000 nodes, whose TTL is 100 s.
 	sweepEvery    = 250 * time.Millisecond
+	sweepPerNode  = 400 * time.Microsecond
 	maxPerCommand = 64 // nodes marked down at once, each with all its allocations
 )
 
@@ -107,7 +109,7 @@ func (h *Heartbeats) expire(ctx context.Context) error {
 	return h.server.Repeat(ctx, func(s *store.Snapshot) (time.Time, error) {
 		late := h.late(s, h.server.Clock().Now())
 		if len(late) == 0 {
-			return time.Now().Add(sweepEvery), nil
+			return time.Now().Add(max(sweepEvery, sweepPerNode*time.Duration(state.Nodes.Len(s)))), nil
 		}
 		h.logger.Warn("nodes missed their heartbeats and are down or disconnected", "ids", late)
 		defer invalidateTimer.Since(time.Now())
