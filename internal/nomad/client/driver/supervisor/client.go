@@ -33,8 +33,7 @@ type Client struct {
 	serial    uint64
 	waiting   map[uint64]chan response
 	processes map[string]*Process
-	table     processTable
-	scanned   time.Time
+	tree      *processTree // the latest, or nil
 }
 
 // Open returns the client of the supervisor whose directory is dir. The client knows the runs of earlier agents.

@@ -3,7 +3,6 @@
 package supervisor
 
 import (
-	"slices"
 	"syscall"
 	"time"
 )
@@ -62,27 +61,13 @@ func (p *Process) Forget() error {
 func (p *Process) Members() ([]Member, time.Time) {
 	c := p.client
 	c.mu.Lock()
-	all, at := c.table, c.scanned
+	tree := c.tree
 	c.mu.Unlock()
-	if time.Since(at) > scanEvery || at.Before(p.Started.Add(scanEvery)) {
-		all = scan()
-		at = time.Now()
+	if tree == nil || time.Since(tree.at) > scanEvery || tree.at.Before(p.Started.Add(scanEvery)) {
+		tree = newProcessTree(scan(), c.All())
 		c.mu.Lock()
-		c.table = all
-		c.scanned = at
+		c.tree = tree
 		c.mu.Unlock()
 	}
-	// The run's supervisor, which may be a retired one, is the parent of its first process and of its orphans.
-	first := slices.IndexFunc(all, func(m Member) bool { return m.PID == p.PID && m.startTime == p.Run.Birth })
-	if first < 0 {
-		return nil, at
-	}
-	supervisor := all[first].parent
-	leaders := map[int]bool{}
-	for _, other := range c.All() {
-		leaders[other.PID] = true
-	}
-	return all.trees(func(m Member) bool {
-		return m.parent == supervisor && (m.session == p.PID || !leaders[m.session] && m.runID() == p.ID)
-	}), at
+	return tree.membersOf(p), tree.at
 }
