@@ -15,6 +15,7 @@ import (
 
 	"github.com/fxamacker/cbor/v2"
 
+	"muster/internal/nomad/nodeapi"
 	"muster/internal/store"
 )
 
@@ -71,6 +72,8 @@ func enumValues(t reflect.Type) []store.Declaration {
 // spell writes a type as it is stored, and leaves structs and enums to named.
 func spell(t reflect.Type, named func(reflect.Type) string) string {
 	switch kind := t.Kind(); {
+	case t == reflect.TypeFor[*nodeapi.PackedTasks](): // it holds the encoding of that type
+		return spell(reflect.TypeFor[nodeapi.TaskStates](), named)
 	case kind == reflect.Pointer:
 		return "*" + spell(t.Elem(), named)
 	case encodesItself(t):

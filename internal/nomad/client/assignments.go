@@ -32,8 +32,12 @@ type serverEpoch struct{ floor, joins uint64 }
 // watchAllocations follows the allocations that the servers assign to this node, until ctx ends.
 func (c *Client) watchAllocations(ctx context.Context) {
 	var lastError string
+	var resume nodeapi.Assignments
 	fetch := func(ctx context.Context, known nodeapi.Assignments) (nodeapi.Assignments, error) {
 		joins := c.node.session.Joins()
+		if known.Index == 0 { // the first query, or one after a failure
+			known = resume
+		}
 		ctx, cancel := context.WithTimeout(ctx, watchTimeout)
 		defer cancel()
 		all, err := nodeapi.WatchAssignments(ctx, c.config.Link, known)
@@ -41,6 +45,7 @@ func (c *Client) watchAllocations(ctx context.Context) {
 			return all, err
 		}
 		lastError = ""
+		resume = all.Resume()
 		c.applyAssignments(all, serverEpoch{all.Floor, joins})
 		if !isClosed(c.allocsReceived) {
 			close(c.allocsReceived)
@@ -91,11 +96,28 @@ func (c *Client) applyAssignments(all nodeapi.Assignments, now serverEpoch) {
 	for id, a := range c.allocs {
 		a.locked(func() { a.setListed(known[id], now) })
 	}
+	if all.Resumed {
+		c.repeatLostReports(all.Changed)
+	}
 	for _, a := range fresh {
 		c.spawn(a.run)
 	}
 	wake(c.wakeUnlisted)
 	wake(c.wakeGC)
+}
+
+// repeatLostReports reports again each allocation that does not run, although a resumed watch has left it out as running.
+// Servers that were recovered from an older copy of their data may have lost its report. It needs c.mu.
+func (c *Client) repeatLostReports(sent []*nodeapi.Assignment) {
+	others := maps.Clone(c.allocs)
+	for _, assignment := range sent {
+		delete(others, assignment.ID)
+	}
+	for _, a := range others {
+		if a.holds(func() bool { return !a.unknownToServers && a.report().Status != api.AllocClientStatusRunning }) {
+			a.update(func() { a.endReported = false })
+		}
+	}
 }
 
 // setListed records whether the servers list the allocation. Its absence from the list is no order to stop. It counts as

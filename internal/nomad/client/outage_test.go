@@ -189,3 +189,21 @@ func TestARestartReachesATaskThatWaitsOutItsDelay(t *testing.T) {
 		s.holds(a, notes, strings.Repeat("run\n", run+2))
 	}
 }
+
+// The node resumes its watch, since what it is to run is the same in the copy.
+func TestServersStartedFromAnOlderCopyLearnAgainThatATaskHasEnded(t *testing.T) {
+	o := startOutage(t)
+	_, pid := o.run("report", `type = "batch"`+"\nreschedule {\nattempts = 0\n}", "restart { attempts = 0 }")
+	older := filepath.Join(t.TempDir(), "older")
+	o.serverAgent.Kill()
+	must(t, os.CopyFS(older, os.DirFS(o.data)))
+	o.startServer()
+	must(t, syscall.Kill(pid, syscall.SIGKILL))
+	o.ends("report", "failed")
+
+	o.serverAgent.Kill()
+	must(t, os.RemoveAll(o.data))
+	must(t, os.Rename(older, o.data))
+	o.startServer()
+	o.ends("report", "failed")
+}

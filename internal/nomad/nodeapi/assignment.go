@@ -11,7 +11,6 @@ import (
 
 	"muster/internal/api/link"
 	"muster/internal/api/wire"
-	"muster/internal/lib/wait"
 	"muster/internal/store"
 )
 
@@ -53,13 +52,21 @@ type Assignments struct {
 	Known []string
 	// Changed are the allocations whose desired state has changed since the index that was asked for.
 	Changed []*Assignment
-	Specs   map[string]*api.Job
-	// Pause is how long a server that is busy placing asks the node to wait before its next query. Muster 0.1 ignores it.
-	Pause time.Duration `json:",omitempty"`
+	Specs   map[string]*api.Job `json:",omitempty"`
+	// Digest stands for the desired state of all the node's allocations. Servers of Muster 0.1 send none.
+	Digest uint64 `json:",omitempty"`
+	// Resumed says that Changed leaves out what the node holds already and the servers have as running. See Resume.
+	Resumed bool `json:",omitempty"`
+
+	resumeFrom uint64
 }
 
-// maxPause bounds Assignments.Pause, since an order to stop waits that long too.
-const maxPause = 5 * time.Second
+// Resume returns what to pass to WatchAssignments after a failure, if these were the last assignments. The server that
+// answers may have another state, so it answers at once, and with all allocations unless its digest at their index is the same.
+// Otherwise each new leader would send every allocation in the cluster, and be sent a report of each.
+func (all Assignments) Resume() Assignments {
+	return Assignments{Digest: all.Digest, resumeFrom: all.Index}
+}
 
 // SpecKey is the key of the assignment's job in Assignments.Specs.
 func (a *Assignment) SpecKey() string { return fmt.Sprint(a.Namespace, " ", a.JobID, " ", a.SpecIndex) }
@@ -67,10 +74,11 @@ func (a *Assignment) SpecKey() string { return fmt.Sprint(a.Namespace, " ", a.Jo
 // WatchAssignments waits, for up to a few minutes, until the desired state of the node's allocations has
 // changed since last, which is zero at first. Assignments of one version of a job share their Job.
 func WatchAssignments(ctx context.Context, servers *link.Link, last Assignments) (all Assignments, err error) {
-	if last.Pause > 0 {
-		wait.Sleep(ctx, min(last.Pause, maxPause))
+	path := fmt.Sprint(AllocationsPath, "?index=", last.Index, "&floor=", last.Floor)
+	if last.resumeFrom != 0 && last.Digest != 0 {
+		path += fmt.Sprint("&resume=", last.resumeFrom, "&digest=", last.Digest)
 	}
-	header, err := servers.Call(ctx, link.Call{Method: http.MethodGet, Path: fmt.Sprint(AllocationsPath, "?index=", last.Index, "&floor=", last.Floor)}, &all)
+	header, err := servers.Call(ctx, link.Call{Method: http.MethodGet, Path: path}, &all)
 	if err != nil {
 		return all, err
 	}

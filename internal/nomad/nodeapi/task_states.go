@@ -8,7 +8,7 @@ import (
 )
 
 // TaskStates are the states of an allocation's tasks, by name. An event has 25 fields and uses about four,
-// so it is sent without the empty ones. Any release decodes that to the same value.
+// so it is sent and packed without the empty ones. Any release decodes that to the same value.
 type TaskStates map[string]*api.TaskState
 
 // A sparseEvent is an api.TaskEvent with other tags. The conversion between them fails to compile if the library's fields change.

@@ -1,13 +1,17 @@
 package nodeapi
 
 import (
+	"cmp"
 	"encoding/json"
 	"reflect"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/hashicorp/nomad/api"
 	"pgregory.net/rapid"
+
+	"muster/internal/store"
 )
 
 // The last release decodes states into the library's types.
@@ -29,5 +33,34 @@ func TestSparseStatesDecodeAsWholeOnesDo(t *testing.T) {
 		if got, want := again(states), again(map[string]*api.TaskState(states)); !reflect.DeepEqual(got, want) {
 			t.Fatalf("got %+v, want %+v", got, want)
 		}
+
+		packed, err := states.Pack()
+		var stored []byte
+		if err == nil {
+			stored, err = store.Marshal(packed)
+		}
+		var whole map[string]*api.TaskState
+		var loaded *PackedTasks
+		if err := cmp.Or(err, store.Unmarshal(stored, &whole), store.Unmarshal(stored, &loaded)); err != nil {
+			t.Fatal(err)
+		}
+		for _, got := range []TaskStates{whole, packed.Unpack(), loaded.Unpack()} {
+			if !reflect.DeepEqual(got, states) {
+				t.Fatalf("packed, got %+v, want %+v", got, states)
+			}
+		}
+		if want := len(states) == 0; packed.Steady() != want || loaded.Steady() != want {
+			t.Fatalf("steady is %v when packed and %v when loaded, want %v", packed.Steady(), loaded.Steady(), want)
+		}
 	})
+}
+
+func TestPackedTasksRefuseAFieldOfALaterRelease(t *testing.T) {
+	stored, err := store.Marshal(map[string]map[string]string{"main": {"State": "running", "Mood": "good"}})
+	if err == nil {
+		err = store.Unmarshal(stored, new(PackedTasks))
+	}
+	if err == nil || !strings.Contains(err.Error(), "main.Mood") {
+		t.Errorf("got %v, want an error that names the field", err)
+	}
 }

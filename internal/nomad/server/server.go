@@ -113,7 +113,7 @@ func New(c Config) *Scheduler {
 			drain.Routes(),
 			jobs.Routes(),
 			scheduler.Routes(jobs),
-			alloc.Routes(),
+			alloc.Routes(c.Server),
 			deploy.Routes(jobs),
 			service.Routes(),
 			hostvolume.Routes(c.Server), // before CSI's, whose list of volumes serves all other requests

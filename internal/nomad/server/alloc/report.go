@@ -1,6 +1,7 @@
 package alloc
 
 import (
+	"errors"
 	"slices"
 
 	"github.com/hashicorp/nomad/api"
@@ -19,16 +20,16 @@ var reportable = []string{api.AllocClientStatusLost, api.AllocClientStatusPendin
 var reportsRoute = route.Route{
 	Pattern: "PUT " + nodeapi.AllocationsPath, Doc: "Report how this node's allocations stand", For: route.Nodes, MaxBody: maxReportBytes,
 	Handle: func(r *route.Request) (any, error) {
-		batch := state.NodeReports{NodeID: r.AgentName()}
-		if err := r.Decode(&batch.Reports); err != nil {
+		var reports []nodeapi.AllocReport
+		if err := r.Decode(&reports); err != nil {
 			return nil, err
 		}
-		if len(batch.Reports) > nodeapi.MaxReports {
-			return nil, wire.BadRequest("%d reports are too many: the limit is %d", len(batch.Reports), nodeapi.MaxReports)
+		if len(reports) > nodeapi.MaxReports {
+			return nil, wire.BadRequest("%d reports are too many: the limit is %d", len(reports), nodeapi.MaxReports)
 		}
-		for i, report := range batch.Reports {
+		for i, report := range reports {
 			if r.State.Level < store.Level2 { // nothing waits for MainTags yet, and an older server could not read it
-				batch.Reports[i].MainTags = false
+				reports[i].MainTags = false
 			}
 			if !slices.Contains(reportable, report.Status) {
 				return nil, wire.BadRequest("a node cannot report the status %.32q", report.Status)
@@ -42,7 +43,14 @@ var reportsRoute = route.Route{
 				}
 			}
 		}
-		_, err := state.ApplyReports.Run(r.Context(), r, batch)
+		batch, err := state.PackReports(r.AgentName(), reports...)
+		if err != nil {
+			return nil, err
+		}
+		_, err = state.ApplyReports.Run(r.Context(), r, batch.WithoutKnownTasks(r.State))
+		if errors.Is(err, state.ErrTasksChanged) {
+			_, err = state.ApplyReports.Run(r.Context(), r, batch)
+		}
 		return nil, err
 	},
 }

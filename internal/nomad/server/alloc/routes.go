@@ -10,18 +10,19 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/cluster"
 	"muster/internal/nomad/authz"
 	"muster/internal/nomad/server/job"
 	"muster/internal/nomad/server/state"
 	"muster/internal/store"
 )
 
-// Routes returns the routes for allocations.
-func Routes() []route.Route {
+// Routes returns the routes for allocations. server is nil on a client agent.
+func Routes(server *cluster.Server) []route.Route {
 	readJob := []acl.Permission{acl.ReadJob}
 	readNode := []acl.Need{acl.NomadNodeRead.Need()}
 	onNode := func(r *route.Request) store.Topic { return state.NodeAllocsTopic(r.PathValue("id")) }
-	return []route.Route{assignmentsRoute(), reportsRoute, unlistedRoute, {
+	return []route.Route{assignmentsRoute(server), reportsRoute, unlistedRoute, {
 		Pattern: "GET /v1/allocations", Doc: "List allocations (`?prefix`, `?resources`, `?task_states`)",
 		Filters: readJob, Watch: route.Watching(state.Allocs.Topic()), FromZero: true, Handle: list,
 	}, {

@@ -144,7 +144,7 @@ func (q jobInquiry) explainAllocs(allocs []*state.Alloc) {
 	q.Saw(partTasks)
 	found := occurrences{byKey: map[occurrenceKey]*occurrence{}}
 	for _, a := range allocs {
-		if !isCalm(a) {
+		if !a.Calm() {
 			q.addFaults(&found, a)
 		}
 	}
@@ -170,7 +170,7 @@ func (q jobInquiry) explainAllocs(allocs []*state.Alloc) {
 // noteTemplates names one running task whose template has had trouble.
 func (q jobInquiry) noteTemplates(allocs []*state.Alloc) {
 	for _, a := range allocs {
-		for name, t := range a.Tasks {
+		for name, t := range a.Tasks.Unpack() {
 			if e := templateDoubt(t); e != nil {
 				at := time.Unix(0, e.Time).UTC().Format(time.RFC3339)
 				q.Note("The task %q of %.8s runs, but a file of its templates may be incomplete or out of date, unless this has been mended: %s %s", name, a.ID, at, e.DisplayMessage)
@@ -180,23 +180,11 @@ func (q jobInquiry) noteTemplates(allocs []*state.Alloc) {
 	}
 }
 
-// isCalm is a cheap test that most allocations pass.
-func isCalm(a *state.Alloc) bool {
-	if a.Status != api.AllocClientStatusRunning || a.Health != nil && !a.Health.Healthy {
-		return false
-	}
-	for _, t := range a.Tasks {
-		if t.State != "running" || t.Restarts > 0 {
-			return false
-		}
-	}
-	return true
-}
-
 // taskFaults returns the faults of an allocation's tasks.
 func taskFaults(s *store.Snapshot, a *state.Alloc, now time.Time) (faults []taskFault) {
+	tasks := a.Tasks.Unpack()
 	for _, task := range a.Spec(s).LookupTaskGroup(a.Group).Tasks {
-		t := a.Tasks[task.Name]
+		t := tasks[task.Name]
 		if t == nil {
 			continue
 		}
@@ -230,7 +218,7 @@ func (q jobInquiry) addFaults(found *occurrences, a *state.Alloc) {
 			key.about, _, _ = strings.Cut(f.event.DisplayMessage, ": Unexpected response code")
 		}
 		found.add(a, key, func() why.Finding {
-			return why.Finding{Problem: f.problem(), Evidence: evidenceOf(f, a.Tasks[f.task.Name]), Fix: f.fix()}
+			return why.Finding{Problem: f.problem(), Evidence: evidenceOf(f, a.Tasks.Unpack()[f.task.Name]), Fix: f.fix()}
 		})
 	}
 	switch {
@@ -250,8 +238,9 @@ func (q jobInquiry) addFaults(found *occurrences, a *state.Alloc) {
 
 // awaitsOtherTasks reports whether a main task has never started.
 func awaitsOtherTasks(s *store.Snapshot, a *state.Alloc) bool {
+	tasks := a.Tasks.Unpack()
 	return slices.ContainsFunc(a.Spec(s).LookupTaskGroup(a.Group).Tasks, func(task *api.Task) bool {
-		t := a.Tasks[task.Name]
+		t := tasks[task.Name]
 		return task.Lifecycle == nil && t != nil && t.State == "pending" && t.StartedAt.IsZero()
 	})
 }
@@ -272,8 +261,9 @@ func evidenceOf(f taskFault, t *api.TaskState) []string {
 }
 
 func latestEvents(a *state.Alloc) (lines []string) {
-	for _, name := range slices.Sorted(maps.Keys(a.Tasks)) {
-		if t := a.Tasks[name]; len(t.Events) > 0 {
+	tasks := a.Tasks.Unpack()
+	for _, name := range slices.Sorted(maps.Keys(tasks)) {
+		if t := tasks[name]; len(t.Events) > 0 {
 			last := t.Events[len(t.Events)-1]
 			lines = append(lines, fmt.Sprintf("task %q is %s; its last event is %s: %s", name, t.State, last.Type, last.DisplayMessage))
 		}
@@ -287,7 +277,7 @@ func (q jobInquiry) wordNotStarted(a *state.Alloc) why.Finding {
 		Evidence: append([]string{fmt.Sprint("placed ", q.now.Sub(time.Unix(0, a.CreateTime)).Round(time.Second), " ago")}, latestEvents(a)...),
 		Fix:      "Wait for the step in its last event. Its main tasks also wait until each prestart task has ended, unless that has sidecar = true.",
 	}
-	if len(a.Tasks) == 0 {
+	if len(a.Tasks.Unpack()) == 0 {
 		f.Evidence = append(f.Evidence, "its node has not reported on it")
 		f.Fix = "If that lasts: muster why node " + shell.Quote(a.NodeName)
 	}

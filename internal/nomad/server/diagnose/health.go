@@ -46,10 +46,10 @@ type AllocCounts struct {
 	Running, Pending, Unplaced, Failing, Unknown, Failed, Lost, Complete, Stopping, Canaries int `json:",omitempty"`
 }
 
-// healthOf judges a job that launches no others. It reads all of the job's allocations.
+// healthOf judges a job that launches no others. It reads the job's allocations that are not steady.
 func healthOf(s *store.Snapshot, j *state.Job, now time.Time) Health {
-	var h Health
-	for a := range state.AllocsByJob.Find(s, j.Key()) {
+	h := Health{Allocs: AllocCounts{Running: j.CountSteady(s)}}
+	for a := range state.UnsteadyAllocsByJob.Find(s, j.Key()) {
 		if a.JobCreateIndex == j.CreateIndex {
 			h.count(s, a, now)
 		}
@@ -89,7 +89,7 @@ func (h *Health) count(s *store.Snapshot, a *state.Alloc, now time.Time) {
 
 func (h *Health) countActive(s *store.Snapshot, a *state.Alloc, now time.Time) {
 	n := &h.Allocs
-	for _, task := range a.Tasks {
+	for _, task := range a.Tasks.Unpack() {
 		h.Restarts += task.Restarts
 	}
 	if a.Canary {
@@ -99,7 +99,7 @@ func (h *Health) countActive(s *store.Snapshot, a *state.Alloc, now time.Time) {
 	switch {
 	case a.Unknown():
 		n.Unknown++
-	case isCalm(a):
+	case a.Calm():
 		n.Running++
 	case a.Health != nil && !a.Health.Healthy, slices.ContainsFunc(taskFaults(s, a, now), crashes):
 		n.Failing++

@@ -192,7 +192,7 @@ func countOf(group *api.TaskGroup) (inConsul int) {
 }
 
 func lastConsulEvent(a *state.Alloc) (last *api.TaskEvent) {
-	for _, t := range a.Tasks {
+	for _, t := range a.Tasks.Unpack() {
 		for _, e := range t.Events {
 			if e.Type == consulEvent && (last == nil || e.Time > last.Time) {
 				last = e

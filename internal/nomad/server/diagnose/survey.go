@@ -23,7 +23,7 @@ const (
 	loopRestarts = 2
 )
 
-// Survey returns the jobs that have stuck allocations, and those whose tasks keep failing. It reads every allocation.
+// Survey returns the jobs that have stuck allocations, and those whose tasks keep failing. It reads every allocation that is not steady.
 func Survey(s *store.Snapshot, now time.Time) (stuck, crashing []doctor.JobFault) {
 	stuckJobs := map[state.JobRef]why.Cause{}
 	crashingJobs := map[state.JobRef]why.Cause{}
@@ -32,10 +32,10 @@ func Survey(s *store.Snapshot, now time.Time) (stuck, crashing []doctor.JobFault
 			stuckJobs[state.JobRefOfEval(e)] = "placement"
 		}
 	}
-	for a := range state.Allocs.Scan(s, "") {
+	for a := range state.UnsteadyAllocsByJob.Scan(s, "") {
 		// A batch job that has failed is over, and its owner's to look at.
 		unreplaced := a.Status == api.AllocClientStatusFailed && !a.Stopped && a.Next == "" && !jobspec.IsBatch(a.JobType)
-		if !a.Active() && !unreplaced || isCalm(a) || crashingJobs[a.Job] != "" {
+		if !a.Active() && !unreplaced || a.Calm() || crashingJobs[a.Job] != "" {
 			continue
 		}
 		if !isWanted(s, a) {
@@ -50,7 +50,7 @@ func Survey(s *store.Snapshot, now time.Time) (stuck, crashing []doctor.JobFault
 				if now.Sub(time.Unix(0, f.event.Time)) > stuckAfter {
 					stuckJobs[a.Job] = f.cause
 				}
-			case f.cause != unhealthy && (unreplaced || len(a.Reschedules) > 0 || a.Tasks[f.task.Name].Restarts >= loopRestarts):
+			case f.cause != unhealthy && (unreplaced || len(a.Reschedules) > 0 || a.Tasks.Unpack()[f.task.Name].Restarts >= loopRestarts):
 				crashingJobs[a.Job] = f.cause
 			}
 		}

@@ -155,12 +155,13 @@ func (p *planner) compareRivals(strategy api.ReconcileOption, a, b *state.Alloc)
 
 // runningSince returns when an allocation's leader task, or else the last of its main tasks, last started.
 func (p *planner) runningSince(a *state.Alloc) (since int64) {
+	tasks := a.Tasks.Unpack()
 	for _, task := range a.Spec(p.state).LookupTaskGroup(a.Group).Tasks {
 		if task.Lifecycle != nil && !task.Leader {
 			continue
 		}
 		started := int64(math.MaxInt64)
-		if reported := a.Tasks[task.Name]; reported != nil && !reported.StartedAt.IsZero() {
+		if reported := tasks[task.Name]; reported != nil && !reported.StartedAt.IsZero() {
 			started = reported.StartedAt.UnixNano()
 		}
 		if task.Leader {

@@ -105,7 +105,7 @@ func (f *fixture) comeBack(a *state.Alloc, status string) {
 
 func (f *fixture) reportStart(a *state.Alloc, at time.Time) {
 	report := nodeapi.AllocReport{ID: a.ID, Status: api.AllocClientStatusRunning, Tasks: map[string]*api.TaskState{"main": {StartedAt: at}}}
-	apply(f, state.ApplyReports, state.NodeReports{NodeID: a.NodeID, Reports: []nodeapi.AllocReport{report}})
+	f.send(a, report)
 }
 
 func TestWhichAllocationSurvives(t *testing.T) {

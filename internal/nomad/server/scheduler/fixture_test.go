@@ -166,8 +166,14 @@ func (f *fixture) report(status string, allocs ...*state.Alloc) {
 		if status == api.AllocClientStatusRunning {
 			report.Healthy = new(true)
 		}
-		apply(f, state.ApplyReports, state.NodeReports{NodeID: a.NodeID, Reports: []nodeapi.AllocReport{report}})
+		f.send(a, report)
 	}
+}
+
+func (f *fixture) send(a *state.Alloc, report nodeapi.AllocReport) {
+	batch, err := state.PackReports(a.NodeID, report)
+	f.must(err)
+	apply(f, state.ApplyReports, batch)
 }
 
 // A summary is what a plan does, with each list in order and joined by commas.

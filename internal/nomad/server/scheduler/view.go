@@ -69,7 +69,6 @@ func (view *clusterView) hostOf(n *state.Node) *host {
 	h := view.hosts[n.ID]
 	if h == nil {
 		h = &host{Node: n, capacity: nodeapi.Capacity(&n.Node), usage: state.UsageOf(view.state, n.ID)}
-		h.usage.Claims = slices.Clip(h.usage.Claims)
 		view.hosts[n.ID] = h
 	}
 	return h

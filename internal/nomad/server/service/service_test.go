@@ -2,6 +2,8 @@ package service_test
 
 import (
 	"fmt"
+	"maps"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
@@ -63,6 +65,37 @@ func TestReadingServices(t *testing.T) {
 	}
 	if body := c.Do(c.Token(`namespace "other" { policy = "read" }`), "GET", "/v1/services?namespace=*", nil).Want(200).Body; body != "[]" {
 		t.Errorf("a reader of another namespace sees %s", body)
+	}
+}
+
+func TestTheListOfNamesHasWhatEveryRegistrationWouldGive(t *testing.T) {
+	c, allocs := cluster(t, 12)
+	random := rand.New(rand.NewPCG(1, 2))
+	names := []string{"w", "web", "web-a", "webs"}
+	for range 60 {
+		tags := slices.DeleteFunc([]string{"a", "b", "a b", ""}, func(string) bool { return random.IntN(2) == 0 })
+		c.Must(nodeapi.ReplaceServices(t.Context(), c.Nodes["east"].Link, offer(allocs[random.IntN(len(allocs))], names[random.IntN(len(names))], tags...)))
+		for _, prefix := range append(names, "") {
+			want := map[string][]string{}
+			for s := range service.Table.Scan(c.State(), "") {
+				if strings.HasPrefix(s.ServiceName, prefix) {
+					want[s.ServiceName] = slices.Compact(slices.Sorted(slices.Values(slices.Concat(want[s.ServiceName], s.Tags))))
+				}
+			}
+			for _, namespace := range []string{"default", "*"} {
+				var list []api.ServiceRegistrationListStub
+				c.Do(root, "GET", "/v1/services?prefix="+prefix+"&namespace="+namespace, nil).Want(200).Into(&list)
+				got := map[string][]string{}
+				for _, space := range list {
+					for _, s := range space.Services {
+						got[s.ServiceName] = s.Tags
+					}
+				}
+				if !maps.EqualFunc(got, want, slices.Equal) {
+					t.Fatalf("with the prefix %q in %s: got %q, want %q", prefix, namespace, got, want)
+				}
+			}
+		}
 	}
 }
 

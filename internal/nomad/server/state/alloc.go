@@ -2,7 +2,7 @@ package state
 
 import (
 	"cmp"
-	"fmt"
+	"strconv"
 	"time"
 
 	"github.com/hashicorp/nomad/api"
@@ -50,7 +50,7 @@ type Alloc struct {
 	// The state that its node reports.
 	Status      string
 	Description string                 `cbor:",omitempty"`
-	Tasks       nodeapi.TaskStates     `cbor:",omitempty"`
+	Tasks       *nodeapi.PackedTasks   `cbor:",omitempty"`
 	Network     *nodeapi.NetworkStatus `cbor:",omitempty" level:"2"`
 	EndTime     int64                  `cbor:",omitempty"` // when the servers learnt that it had ended
 
@@ -108,10 +108,11 @@ var (
 	AllocsByNode = store.NewIndex(Allocs, func(a *Alloc) []string { return []string{a.NodeID} })
 )
 
-// The prefixes of NodeAllocsTopic and AssignmentsTopic.
+// The prefixes of NodeAllocsTopic, AssignmentsTopic and OrdersTopic.
 const (
 	onNodeTopic  = "allocations-on/"
 	forNodeTopic = "allocations-for/"
+	ordersTopic  = "allocation-orders/"
 )
 
 // NodeAllocsTopic is touched by every change to an allocation on a node.
@@ -120,8 +121,11 @@ func NodeAllocsTopic(nodeID string) store.Topic { return store.Exactly(onNodeTop
 // AssignmentsTopic is touched when the desired state of an allocation on a node changes, or the allocation is deleted.
 func AssignmentsTopic(nodeID string) store.Topic { return store.Exactly(forNodeTopic + nodeID) }
 
+// OrdersTopic is touched, from Level2 on, when the desired state changes of an allocation that a node had before.
+func OrdersTopic(nodeID string) store.Topic { return store.Exactly(ordersTopic + nodeID) }
+
 // Name is the allocation's name: shop.web[0].
-func (a *Alloc) Name() string { return fmt.Sprintf("%s.%s[%d]", a.Job.ID, a.Group, a.Index) }
+func (a *Alloc) Name() string { return a.Job.ID + "." + a.Group + "[" + strconv.Itoa(a.Index) + "]" }
 
 // Ended reports whether the allocation is complete, failed or lost.
 func (a *Alloc) Ended() bool { return isTerminalStatus(a.Status) }
@@ -172,6 +176,11 @@ func init() {
 		}
 		if after != nil && (before == nil || before.Status != after.Status || before.Active() != after.Active()) {
 			countInSummary(tx, before, after)
+		}
+	})
+	Allocs.OnChangeSince(store.Level2, "11-orders-topic", func(tx *store.Tx, _, after *Alloc) {
+		if after != nil && after.WantIndex == tx.Index && after.CreateIndex != tx.Index {
+			tx.Touch(ordersTopic + after.NodeID)
 		}
 	})
 }

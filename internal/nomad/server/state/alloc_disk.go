@@ -38,7 +38,7 @@ func cancelMigration(tx *store.Tx, a *Alloc) {
 
 // hasRun reports whether a task has started. One can have with DiskSource set only after a snapshot restore.
 func (a *Alloc) hasRun() bool {
-	for _, task := range a.Tasks {
+	for _, task := range a.Tasks.Unpack() {
 		if !task.StartedAt.IsZero() {
 			return true
 		}

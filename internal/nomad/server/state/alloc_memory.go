@@ -1,14 +1,8 @@
 package state
 
 import (
-	"hash/maphash"
-	"maps"
-	"sync/atomic"
 	"unique"
 
-	"github.com/hashicorp/nomad/api"
-
-	"muster/internal/nomad/nodeapi"
 	"muster/internal/store"
 )
 
@@ -19,7 +13,9 @@ func init() {
 			return
 		}
 		shareTexts(&a.Job.Namespace, &a.Job.ID, &a.JobType, &a.Group, &a.EvalID, &a.NodeID, &a.NodeName, &a.DeploymentID, &a.Status, &a.Description)
-		shareTasks(a.Tasks)
+		for i := range a.Ports {
+			shareTexts(&a.Ports[i].Label, &a.Ports[i].HostIP)
+		}
 	})
 }
 
@@ -30,39 +26,3 @@ func shareTexts(texts ...*string) {
 		}
 	}
 }
-
-// shareTasks points the parts of tasks, which have just been decoded, at equal values that exist already.
-func shareTasks(tasks nodeapi.TaskStates) {
-	for _, task := range tasks {
-		if task == nil {
-			continue
-		}
-		shareTexts(&task.State)
-		for _, e := range task.Events {
-			if e != nil {
-				shareEvent(e)
-			}
-		}
-	}
-}
-
-// recentEvents holds the latest event for each hash of a message. All the stores of a process use it.
-var (
-	recentEvents [256]atomic.Pointer[api.TaskEvent]
-	eventSeed    = maphash.MakeSeed()
-)
-
-func shareEvent(e *api.TaskEvent) {
-	slot := &recentEvents[maphash.String(eventSeed, e.DisplayMessage)%uint64(len(recentEvents))]
-	like := slot.Load()
-	if like == nil || like.Type != e.Type || like.DisplayMessage != e.DisplayMessage || !sameDetails(like.Details, e.Details) {
-		slot.Store(&api.TaskEvent{Type: e.Type, DisplayMessage: e.DisplayMessage, Details: e.Details})
-		return
-	}
-	e.Type = like.Type
-	e.DisplayMessage = like.DisplayMessage
-	e.Details = like.Details
-}
-
-// sameDetails tells a nil map from an empty one, as replies do.
-func sameDetails(a, b map[string]string) bool { return (a == nil) == (b == nil) && maps.Equal(a, b) }

@@ -2,6 +2,8 @@ package state
 
 import (
 	"cmp"
+	"errors"
+	"slices"
 
 	"github.com/hashicorp/nomad/api"
 
@@ -26,23 +28,69 @@ func HealthPolicyOf(a *Alloc, group *api.TaskGroup) *nodeapi.HealthPolicy {
 // NodeReports are the reports that one node has sent together.
 type NodeReports struct {
 	NodeID  string
-	Reports []nodeapi.AllocReport
+	Reports []Report
+}
+
+// A Report is a node's report with its tasks packed.
+type Report struct {
+	nodeapi.AllocReport
+	Tasks *nodeapi.PackedTasks
+	// TasksAsAt, in place of Tasks, is the ModifyIndex at which the allocation had the same ones.
+	TasksAsAt uint64 `cbor:",omitempty" level:"2"`
+}
+
+// ErrTasksChanged refuses reports with a TasksAsAt that is out of date. They must be sent again with their tasks.
+var ErrTasksChanged = errors.New("an allocation has changed since its report was compared with it")
+
+// WithoutKnownTasks returns the reports without the tasks that s has already, as it does when only an allocation's health is new.
+func (batch NodeReports) WithoutKnownTasks(s *store.Snapshot) NodeReports {
+	if s.Level < store.Level2 {
+		return batch
+	}
+	batch.Reports = slices.Clone(batch.Reports)
+	for i, report := range batch.Reports {
+		if a := Allocs.Get(s, report.ID); a != nil && a.Tasks.Equal(report.Tasks) {
+			batch.Reports[i].Tasks = nil
+			batch.Reports[i].TasksAsAt = a.ModifyIndex
+		}
+	}
+	return batch
+}
+
+// PackReports returns the argument of ApplyReports.
+func PackReports(nodeID string, reports ...nodeapi.AllocReport) (NodeReports, error) {
+	batch := NodeReports{nodeID, make([]Report, len(reports))}
+	for i, report := range reports {
+		tasks, err := report.Tasks.Pack()
+		if err != nil {
+			return batch, err
+		}
+		batch.Reports[i] = Report{AllocReport: report, Tasks: tasks}
+	}
+	return batch, nil
 }
 
 // ApplyReports stores what a node reports. It skips the allocations that are not on that node.
 var ApplyReports = store.NewCommand("allocation-report", func(tx *store.Tx, batch NodeReports) (struct{}, error) {
 	for _, report := range batch.Reports {
-		if a := Allocs.Get(tx.Snapshot, report.ID); a != nil && a.NodeID == batch.NodeID {
-			applyReport(tx, *a, report)
+		a := Allocs.Get(tx.Snapshot, report.ID)
+		if a == nil || a.NodeID != batch.NodeID {
+			continue
 		}
+		if report.TasksAsAt != 0 {
+			if report.TasksAsAt != a.ModifyIndex {
+				return struct{}{}, ErrTasksChanged
+			}
+			report.Tasks = a.Tasks
+		}
+		applyReport(tx, *a, report)
 	}
 	return struct{}{}, nil
 })
 
-func applyReport(tx *store.Tx, a Alloc, report nodeapi.AllocReport) {
+func applyReport(tx *store.Tx, a Alloc, report Report) {
 	wasActive := a.Active()
 	shareTexts(&report.Status, &report.Description)
-	shareTasks(report.Tasks)
 	if report.Status == api.AllocClientStatusLost {
 		if wasActive {
 			a.Tasks = report.Tasks

@@ -44,7 +44,7 @@ func (a *Alloc) Stub() *api.AllocationListStub {
 		ID: a.ID, EvalID: a.EvalID, Name: a.Name(), Namespace: a.Job.Namespace, NodeID: a.NodeID, NodeName: a.NodeName,
 		JobID: a.Job.ID, JobType: a.JobType, JobVersion: a.JobVersion, TaskGroup: a.Group,
 		DesiredStatus: a.desiredStatus(), DesiredDescription: a.StopReason, ClientStatus: a.Status, ClientDescription: a.Description,
-		TaskStates: a.Tasks, DeploymentStatus: a.deploymentStatus(), FollowupEvalID: a.FollowupEvalID, NextAllocation: a.Next,
+		TaskStates: a.Tasks.Unpack(), DeploymentStatus: a.deploymentStatus(), FollowupEvalID: a.FollowupEvalID, NextAllocation: a.Next,
 		RescheduleTracker: a.rescheduleTracker(), PreemptedAllocations: a.Preempted, PreemptedByAllocation: a.PreemptedBy,
 		CreateIndex: a.CreateIndex, ModifyIndex: a.ModifyIndex, CreateTime: a.CreateTime, ModifyTime: a.ModifyTime,
 	}
@@ -55,6 +55,15 @@ func (a *Alloc) View(s *store.Snapshot) *api.Allocation { return a.ViewOf(a.Spec
 
 // ViewOf is View for a caller that holds the allocation's Spec.
 func (a *Alloc) ViewOf(spec *api.Job) *api.Allocation {
+	view := a.ViewForNode(spec)
+	view.TaskStates = a.Tasks.Unpack()
+	view.Metrics = a.metrics()
+	a.addOldResources(view)
+	return view
+}
+
+// ViewForNode is ViewOf without the parts that no release of the client reads.
+func (a *Alloc) ViewForNode(spec *api.Job) *api.Allocation {
 	flag := func(set bool) *bool {
 		if set {
 			return &set
@@ -63,20 +72,19 @@ func (a *Alloc) ViewOf(spec *api.Job) *api.Allocation {
 	}
 	view := &api.Allocation{
 		ID: a.ID, EvalID: a.EvalID, Name: a.Name(), Namespace: a.Job.Namespace, NodeID: a.NodeID, NodeName: a.NodeName,
-		JobID: a.Job.ID, Job: spec, TaskGroup: a.Group, Metrics: a.metrics(), NetworkStatus: a.Network.View(),
+		JobID: a.Job.ID, Job: spec, TaskGroup: a.Group, NetworkStatus: a.Network.View(),
 		DesiredStatus: a.desiredStatus(), DesiredDescription: a.StopReason, ClientStatus: a.Status, ClientDescription: a.Description,
 		DesiredTransition: api.DesiredTransition{
 			Migrate: flag(a.Migrate), MigrateDisablePlacement: flag(a.Final),
 			Reschedule: flag(a.ForceReschedule), ForceReschedule: flag(a.ForceReschedule), NoShutdownDelay: flag(a.NoShutdownDelay),
 		},
-		TaskStates: a.Tasks, DeploymentID: a.DeploymentID, DeploymentStatus: a.deploymentStatus(), FollowupEvalID: a.FollowupEvalID,
+		DeploymentID: a.DeploymentID, DeploymentStatus: a.deploymentStatus(), FollowupEvalID: a.FollowupEvalID,
 		PreviousAllocation: a.Previous, NextAllocation: a.Next, RescheduleTracker: a.rescheduleTracker(),
 		PreemptedAllocations: a.Preempted, PreemptedByAllocation: a.PreemptedBy,
 		CreateIndex: a.CreateIndex, ModifyIndex: a.ModifyIndex, AllocModifyIndex: a.WantIndex, CreateTime: a.CreateTime, ModifyTime: a.ModifyTime,
 	}
 	group := view.Job.LookupTaskGroup(a.Group)
 	view.AllocatedResources = a.AllocatedResources(group)
-	a.addOldResources(view)
 	return view
 }
 

@@ -63,6 +63,13 @@ const CapacityTopic = "room"
 
 // UsageOf returns a node's usage.
 func UsageOf(s *store.Snapshot, nodeID string) Usage {
+	u := storedUsage(s, nodeID)
+	u.Claims = slices.Clip(u.Claims)
+	return u
+}
+
+// storedUsage is UsageOf with the spare capacity of its Claims, which belongs to the store's writer.
+func storedUsage(s *store.Snapshot, nodeID string) Usage {
 	if u := usages.Get(s, nodeID); u != nil {
 		return *u
 	}
@@ -78,7 +85,7 @@ func (u Usage) With(a *Alloc) Usage {
 	return u
 }
 
-// Add adds a to u, and appends to its Claims in place. Clip those of a stored row first.
+// Add adds a to u, and appends to its Claims in place.
 func (u *Usage) Add(a *Alloc) {
 	u.Load = u.Load.Plus(a.Load)
 	for _, claim := range a.Claims() {
@@ -98,9 +105,14 @@ func (u Usage) Without(a *Alloc) Usage {
 }
 
 func updateUsage(tx *store.Tx, a *Alloc, active bool) {
-	u := UsageOf(tx.Snapshot, a.NodeID)
+	u := storedUsage(tx.Snapshot, a.NodeID)
 	if active {
-		usages.Put(tx, new(u.With(a)))
+		// Only the writer appends, and only to the latest row, so no reader of an older row sees the claims beyond its own.
+		if tx.Previewing {
+			u.Claims = slices.Clip(u.Claims)
+		}
+		u.Add(a)
+		usages.Put(tx, &u)
 		return
 	}
 	tx.Touch(CapacityTopic)
