@@ -57,6 +57,9 @@ func (q *query) rank(k kind, matches map[contexts.Context][]api.FuzzyMatch) (tru
 		q.r.FilterBy(inside.permission)
 		q.r.FilterRequestedName(inside.needOver(acl.Tree, q.Namespace))
 	}
+	if k.context == contexts.Allocs {
+		k.objects = q.allocsNamed(k, m.text)
+	}
 	for o := range q.visible(k, "") {
 		truncated = m.compared >= maxCompared || len(m.hits) >= maxRanked
 		if truncated {

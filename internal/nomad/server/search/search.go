@@ -101,12 +101,16 @@ func (q *query) visible(k kind, prefix string) iter.Seq[object] {
 	}
 	return func(yield func(object) bool) {
 		for o := range k.objects(q.r.State, q.Namespace, prefix) {
-			asked := o.namespace == "" || o.namespace == q.Namespace || q.Namespace == authz.AllNamespaces
-			if asked && strings.HasPrefix(o.id, prefix) && q.r.Uses(k.need(o)) && !yield(o) {
+			if q.asks(o.namespace) && strings.HasPrefix(o.id, prefix) && q.r.Uses(k.need(o)) && !yield(o) {
 				return
 			}
 		}
 	}
+}
+
+// asks reports whether the query covers a namespace, which is empty for an object that has none.
+func (q *query) asks(namespace string) bool {
+	return namespace == "" || namespace == q.Namespace || q.Namespace == authz.AllNamespaces
 }
 
 func (q *query) firstIDs(k kind, prefix string) (ids []string, truncated bool) {

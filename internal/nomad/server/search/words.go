@@ -3,7 +3,6 @@ package search
 import (
 	"cmp"
 	"slices"
-	"strconv"
 
 	"github.com/hashicorp/nomad/api"
 	"github.com/hashicorp/nomad/api/contexts"
@@ -103,26 +102,6 @@ func findJobs(f *finder, jobs diagnose.Overviews) {
 		f.State(is[:]...)
 		f.State(j.Type, wordIf(j.Stopped, string(diagnose.Stopped)), wordIf(j.Status != state.JobRunning, j.Status))
 		f.EndRow(func() words.Result { return words.Result{Name: j.ID, Namespace: j.Namespace, States: is.list()} })
-	}
-}
-
-func findAllocs(f *finder) {
-	for a := range state.Allocs.Scan(f.r.State, "") {
-		if !f.includes(a.Job.Namespace, a.ID) {
-			continue
-		}
-		is := states{
-			a.Status, wordIf(a.Stopped && !a.Ended(), "stopping"), wordIf(a.Canary, "canary"), wordIf(a.Health != nil && !a.Health.Healthy, "unhealthy"),
-		}
-		var digits [20]byte
-		index := string(strconv.AppendInt(digits[:0], int64(a.Index), 10))
-		f.Name(a.Job.ID, ".", a.Group, "[", index, "]")
-		f.ID(a.ID)
-		f.State(is[:]...)
-		f.State(wordIf(a.Stopped, "stopped"))
-		f.EndRow(func() words.Result {
-			return words.Result{Name: a.Name(), ID: a.ID, Namespace: a.Job.Namespace, Parent: a.Job.ID, Node: a.NodeName, States: is.list()}
-		})
 	}
 }
 
