@@ -5,6 +5,9 @@ import (
 	"net/url"
 	"time"
 
+	"github.com/hashicorp/nomad/api"
+	"github.com/hashicorp/nomad/api/contexts"
+
 	"muster/internal/api/wire"
 )
 
@@ -39,6 +42,35 @@ func (f *fleet) readLists() {
 		f.metric(first.Seconds()*1000, list.name+"-first-page-ms")
 		f.metric(later.Seconds()*1000, list.name+"-later-page-ms")
 	}
+	spent, _ := f.readPage("/v1/muster/jobs", true)
+	f.metric(spent.Seconds()*1000, "muster-jobs-ms")
+	f.search()
+}
+
+// search reports the slowest of some queries of each search. A number may be in any allocation's name, so it is reported apart.
+func (f *fleet) search() {
+	allocs, _, err := f.client.Allocations().List(&api.QueryOptions{PerPage: 1})
+	f.must(err)
+	id := allocs[0].ID
+	for name, texts := range map[string][]string{
+		"search": {"job-1", "web", "running", "failed", "absent", "job-1.web[7]", id[:4], id[:8], id}, "search-number": {"77"},
+	} {
+		var own, fuzzy time.Duration
+		for _, text := range texts {
+			spent, _ := f.readPage("/v1/muster/search?q="+url.QueryEscape(text), text != "failed" && text != "absent")
+			own = max(own, spent)
+			began := time.Now()
+			_, _, err := f.client.Search().FuzzySearch(text, contexts.All, nil)
+			f.must(err)
+			fuzzy = max(fuzzy, time.Since(began))
+		}
+		f.metric(own.Seconds()*1000, name+"-ms")
+		f.metric(fuzzy.Seconds()*1000, "fuzzy-"+name+"-ms")
+	}
+	began := time.Now()
+	_, _, err = f.client.Search().PrefixSearch(id[:2], contexts.All, nil)
+	f.must(err)
+	f.metric(time.Since(began).Seconds()*1000, "prefix-search-ms")
 }
 
 // readPage returns how long a page took, and the token of the next one.

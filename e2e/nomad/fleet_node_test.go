@@ -28,17 +28,21 @@ const (
 )
 
 // A tally counts the reports that the server has acknowledged, over all nodes.
-type tally struct{ running, healthy, fetches, reports atomic.Int64 }
+type tally struct{ running, healthy, fetches, fetched, reports atomic.Int64 }
 
 // A simulatedNode speaks the node protocol over connections of its own, and runs no task.
 // An allocation is running as soon as it is assigned, and healthy after its min_healthy_time.
 type simulatedNode struct {
 	*servertest.Node
-	session *nodeapi.Session
-	tally   *tally
-	wake    chan struct{}
-	floor   uint64          // of the latest assignments
-	started map[string]bool // by ID; like floor, only for watch
+	session  *nodeapi.Session
+	tally    *tally
+	wake     chan struct{}
+	answered atomic.Int64 // when its latest assignments came, in Unix nanoseconds
+
+	// Only watch uses these.
+	floor   uint64 // of the latest assignments
+	resume  nodeapi.Assignments
+	started map[string]bool // by ID
 
 	mu    sync.Mutex
 	dirty map[string]simulatedAlloc // to be reported, by ID
@@ -79,11 +83,17 @@ func (n *simulatedNode) run(ctx context.Context) {
 }
 
 func (n *simulatedNode) watch(ctx context.Context, known nodeapi.Assignments) (nodeapi.Assignments, error) {
+	if known.Index == 0 {
+		known = n.resume
+	}
 	all, err := nodeapi.WatchAssignments(ctx, n.Link, known)
 	if err != nil {
 		return all, err
 	}
+	n.resume = all.Resume()
 	n.tally.fetches.Add(1)
+	n.tally.fetched.Add(int64(len(all.Changed)))
+	n.answered.Store(time.Now().UnixNano())
 	if all.Floor != n.floor {
 		n.floor = all.Floor
 		n.session.DescribeAgain()
@@ -94,7 +104,7 @@ func (n *simulatedNode) watch(ctx context.Context, known nodeapi.Assignments) (n
 			n.start(assignment)
 		}
 	}
-	return nodeapi.Assignments{Index: all.Index, Floor: all.Floor, Pause: all.Pause}, nil
+	return nodeapi.Assignments{Index: all.Index, Floor: all.Floor}, nil
 }
 
 func (n *simulatedNode) start(assignment *nodeapi.Assignment) {

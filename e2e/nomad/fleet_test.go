@@ -11,6 +11,8 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"runtime"
+	"runtime/debug"
 	"strconv"
 	"strings"
 	"sync"
@@ -41,9 +43,18 @@ const (
 	fleetTimeout = 20 * time.Minute
 )
 
+// A fleetSize says how large a fleet is. Its server is pinned to core, unless that is empty.
+type fleetSize struct {
+	nodeCount, jobs, count int
+	core                   string
+	minHealthy             time.Duration // 0 for the default of ten seconds
+}
+
 // A fleet is one server process and its simulated nodes.
 type fleet struct {
-	b       *testing.B
+	fleetSize
+	b       testing.TB
+	metric  func(value float64, unit string)
 	server  *agenttest.Process
 	client  *api.Client
 	dataDir string
@@ -59,7 +70,29 @@ func BenchmarkFleet(b *testing.B) {
 		b.Fatal("run it with -benchtime 1x")
 	}
 	b.ReportMetric(0, "ns/op")
-	f := startFleet(b)
+	defer debug.SetGCPercent(debug.SetGCPercent(400)) // for the nodes, which share one process; not for the server
+	runFleet(b, fleetSize{nodeCount: *fleetNodes, jobs: *fleetJobs, count: *fleetCount, core: *fleetCore}, func(value float64, unit string) {
+		fmt.Printf("%12.1f %s\n", value, unit) // at once, since a large run takes minutes
+		b.ReportMetric(value, unit)
+	})
+}
+
+// This is the benchmark at a small size, for its checks and not for its times.
+func TestASmallFleetRunsItsJobsAndOutlivesARestart(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("it reads /proc")
+	}
+	t.Parallel()
+	figures := map[string]float64{}
+	runFleet(t, fleetSize{nodeCount: 8, jobs: 3, count: 120, minHealthy: 100 * time.Millisecond}, func(value float64, unit string) { figures[unit] = value })
+	if sent, counted := figures["fetched-after-restart"]; sent > 0 || !counted {
+		t.Errorf("after the restart the nodes were sent %v allocations that they held already", sent)
+	}
+}
+
+func runFleet(b testing.TB, size fleetSize, metric func(value float64, unit string)) {
+	f := startFleet(b, size)
+	f.metric = metric
 	idle := f.liveHeap()
 	f.watchHeartbeats("placing", f.place)
 	f.check()
@@ -73,12 +106,6 @@ func BenchmarkFleet(b *testing.B) {
 	f.check()
 }
 
-// metric also prints the figure at once, since a large run takes minutes.
-func (f *fleet) metric(value float64, unit string) {
-	fmt.Printf("%12.1f %s\n", value, unit)
-	f.b.ReportMetric(value, unit)
-}
-
 func (f *fleet) must(err error) {
 	f.b.Helper()
 	if err != nil {
@@ -86,15 +113,17 @@ func (f *fleet) must(err error) {
 	}
 }
 
-func startFleet(b *testing.B) *fleet {
-	f := &fleet{b: b, dataDir: b.TempDir(), allocs: *fleetJobs * *fleetCount}
-	taskset, err := exec.LookPath("taskset")
-	f.must(err)
+func startFleet(b testing.TB, size fleetSize) *fleet {
+	f := &fleet{fleetSize: size, b: b, dataDir: b.TempDir(), allocs: size.jobs * size.count}
 	f.server = agenttest.NewNomadProcess(b, agenttest.NomadServer, fmt.Sprintf("enable_debug = true, data_dir = %q", f.dataDir))
-	f.server.Adjust = func(cmd *exec.Cmd) {
-		cmd.Path = taskset
-		cmd.Args = append([]string{taskset, "-c", *fleetCore}, cmd.Args...)
-		cmd.Env = append(cmd.Env, "GOMAXPROCS=1")
+	if size.core != "" {
+		taskset, err := exec.LookPath("taskset")
+		f.must(err)
+		f.server.Adjust = func(cmd *exec.Cmd) {
+			cmd.Path = taskset
+			cmd.Args = append([]string{taskset, "-c", size.core}, cmd.Args...)
+			cmd.Env = append(cmd.Env, "GOMAXPROCS=1")
+		}
 	}
 	f.server.Start()
 	f.server.AwaitLeader()
@@ -102,8 +131,8 @@ func startFleet(b *testing.B) *fleet {
 
 	var running sync.WaitGroup
 	b.Cleanup(running.Wait)
-	room := f.allocs*4/3 / *fleetNodes + 1 // the cluster ends up three quarters full
-	f.nodes = make([]*simulatedNode, *fleetNodes)
+	room := f.allocs*4/3/size.nodeCount + 1 // the cluster ends up three quarters full
+	f.nodes = make([]*simulatedNode, size.nodeCount)
 	inParallel(b, len(f.nodes), func(i int) error {
 		n := newSimulatedNode(i, agenttest.Loopback(f.server.Ports.Cluster), room, &f.tally)
 		f.nodes[i] = n
@@ -131,15 +160,18 @@ func (f *fleet) await(what string, condition func() bool) {
 // place submits the jobs, and waits until all allocations are running, and then healthy.
 func (f *fleet) place() {
 	const constraint = "constraint {\nattribute = \"${attr.kernel.name}\"\nvalue = \"linux\"\n}"
-	specs := make([]*api.Job, *fleetJobs)
+	specs := make([]*api.Job, f.jobs)
 	for i := range specs {
-		group := fmt.Sprintf("count = %d\nnetwork {\nport \"http\" {}\n}", *fleetCount) + servertest.Task(taskSize, taskSize, "")
+		group := fmt.Sprintf("count = %d\nnetwork {\nport \"http\" {}\n}", f.count) + servertest.Task(taskSize, taskSize, "")
+		if f.minHealthy > 0 {
+			group += fmt.Sprintf("update {\nmin_healthy_time = %q\n}\n", f.minHealthy)
+		}
 		if i%serviceEvery == 0 {
 			group += fmt.Sprintf("service {\nname = \"web-%d\"\nprovider = \"nomad\"\nport = \"http\"\ntags = [\"public\"]\n}", i)
 		}
 		specs[i] = servertest.Job(f.b, fmt.Sprint("job-", i), constraint, group)
 	}
-	go f.saveProfile("cpu", fmt.Sprint("profile?seconds=", min(max(f.allocs/4000, 1), 100)))
+	go f.saveProfile("cpu", fmt.Sprint("profile?seconds=", min(max(f.allocs/5000, 1), 200)))
 	began := time.Now()
 	cpu := f.serverCPU()
 	inParallel(f.b, len(specs), func(i int) error {
@@ -148,7 +180,7 @@ func (f *fleet) place() {
 	})
 	f.await("all to run", func() bool { return f.tally.running.Load() >= int64(f.allocs) })
 	f.metric(float64(f.allocs)/time.Since(began).Seconds(), "running/s")
-	f.metric(f.serverCPU()-cpu, "cpu-s-until-running")
+	f.metric(float64(f.allocs)/(f.serverCPU()-cpu), "running/cpu-s")
 	f.await("all to be healthy", func() bool { return f.tally.healthy.Load() >= int64(f.allocs) })
 	f.await("the scheduler", func() bool {
 		pending, _, err := f.client.Evaluations().Count(&api.QueryOptions{Params: map[string]string{"status": api.EvalStatusPending}})
@@ -157,6 +189,7 @@ func (f *fleet) place() {
 	})
 	f.metric(f.serverCPU()-cpu, "cpu-s-until-healthy")
 	f.metric(float64(f.tally.fetches.Load()), "fetches")
+	f.metric(float64(f.tally.fetched.Load()), "fetched")
 	f.metric(float64(f.tally.reports.Load()), "reports")
 	snapshots, _ := filepath.Glob(filepath.Join(f.dataDir, "server", "raft", "snapshots", "*"))
 	f.metric(float64(len(snapshots)), "raft-snapshots-kept")
@@ -168,11 +201,11 @@ func (f *fleet) check() {
 	f.must(err)
 	deployments, _, err := f.client.Deployments().List(nil)
 	f.must(err)
-	if len(jobs) != *fleetJobs || len(deployments) != *fleetJobs || f.tally.running.Load() != int64(f.allocs) {
+	if len(jobs) != f.jobs || len(deployments) != f.jobs || f.tally.running.Load() != int64(f.allocs) {
 		f.b.Fatalf("there are %d jobs and %d deployments, and the nodes run %d allocations", len(jobs), len(deployments), f.tally.running.Load())
 	}
 	for _, j := range jobs {
-		if got := j.JobSummary.Summary["web"]; got != (api.TaskGroupSummary{Running: *fleetCount}) {
+		if got := j.JobSummary.Summary["web"]; got != (api.TaskGroupSummary{Running: f.count}) {
 			f.b.Fatalf("the summary of %s is %+v", j.ID, got)
 		}
 	}
@@ -233,7 +266,7 @@ func (f *fleet) saveSnapshot() {
 	f.metric(time.Since(began).Seconds(), "snapshot-s")
 }
 
-// restart kills the server, and waits until each node has had a heartbeat answered by the new process.
+// restart kills the server, and waits until each node has had a heartbeat and its assignments from the new process.
 func (f *fleet) restart() {
 	f.server.Kill()
 	began := time.Now()
@@ -241,6 +274,7 @@ func (f *fleet) restart() {
 	for i, n := range f.nodes {
 		before[i] = n.session.AliveUntil()
 	}
+	fetched := f.tally.fetched.Load()
 	f.server.Start()
 	f.await("the server", func() bool {
 		_, _, err := f.client.Jobs().Info("job-0", nil)
@@ -248,6 +282,11 @@ func (f *fleet) restart() {
 	})
 	f.metric(time.Since(began).Seconds(), "restart-s")
 	f.metric(f.serverCPU(), "restart-cpu-s")
+	for _, n := range f.nodes {
+		f.await("a node's assignments", func() bool { return n.answered.Load() > began.UnixNano() })
+	}
+	f.metric(time.Since(began).Seconds(), "all-watching-after-restart-s")
+	f.metric(float64(f.tally.fetched.Load()-fetched), "fetched-after-restart")
 	for i, n := range f.nodes {
 		f.await("a heartbeat", func() bool { return !n.session.AliveUntil().Equal(before[i]) })
 	}

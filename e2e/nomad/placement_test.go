@@ -39,7 +39,7 @@ func BenchmarkPlacement(b *testing.B) {
 	}
 }
 
-func inParallel(b *testing.B, n int, do func(i int) error) {
+func inParallel(b testing.TB, n int, do func(i int) error) {
 	var group errgroup.Group
 	group.SetLimit(submitters)
 	for i := range n {
