@@ -7,8 +7,6 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/fxamacker/cbor/v2"
-
 	"muster/internal/store"
 )
 
@@ -21,14 +19,14 @@ func TestEveryCommandChangesTheStateInSomeLog(t *testing.T) {
 		replayed := store.New()
 		replayed.Replace(state)
 		for _, encoded := range entries {
-			var entry store.Entry
-			check(t, cbor.Unmarshal(encoded, &entry))
+			entry, err := store.DecodeEntry(encoded)
+			check(t, err)
 			for i, call := range entry.Calls {
 				if place := slices.Index(missing, call.Command); place >= 0 && changesState(t, replayed.Snapshot(), entry, i) {
 					missing = slices.Delete(missing, place, place+1)
 				}
 			}
-			_, err := replayed.Apply(encoded, 0)
+			_, err = replayed.Apply(encoded, 0)
 			check(t, err)
 		}
 	}

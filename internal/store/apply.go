@@ -67,18 +67,26 @@ func (s *Store) Apply(encoded []byte, term uint64) ([]Outcome, error) {
 	return outcomes, nil
 }
 
-// readEntry decodes an entry and all of its calls.
-func readEntry(stored []byte) (entry Entry, commands []boundCommand, err error) {
+// DecodeEntry undoes EncodeEntry.
+func DecodeEntry(stored []byte) (entry Entry, _ error) {
 	encoded, err := decompressEntry(stored)
-	if err != nil {
-		return entry, nil, fmt.Errorf("log entry: %w", err)
+	if err == nil {
+		err = decoding.Unmarshal(encoded, &entry)
 	}
-	err = decoding.Unmarshal(encoded, &entry)
 	if err == nil || entry.Format > MaxLevel { // a later format explains a failure to decode
 		err = checkFormat(entry.Format)
 	}
 	if err != nil {
-		return entry, nil, fmt.Errorf("log entry: %w", err)
+		return entry, fmt.Errorf("log entry: %w", err)
+	}
+	return entry, nil
+}
+
+// readEntry decodes an entry and all of its calls.
+func readEntry(stored []byte) (entry Entry, commands []boundCommand, err error) {
+	entry, err = DecodeEntry(stored)
+	if err != nil {
+		return entry, nil, err
 	}
 	commands = make([]boundCommand, len(entry.Calls))
 	for i, call := range entry.Calls {

@@ -27,8 +27,8 @@ func Replay(t testing.TB, start *store.Snapshot, entries [][]byte, maxBytes int)
 		running.Replace(start)
 	}
 	for i, encoded := range entries {
-		var entry store.Entry
-		if err := untyped.Unmarshal(encoded, &entry); err != nil {
+		entry, err := store.DecodeEntry(encoded)
+		if err != nil {
 			t.Fatalf("entry %d: %v", i, err)
 		}
 		size, err := applyToBoth(running, encoded, entry.Term)
