@@ -15,13 +15,15 @@ const pageSize = 100
 
 // readLists reports the slowest page of each list, among the first pages of each way to ask for it.
 func (f *fleet) readLists() {
+	allocs, _, err := f.client.Allocations().List(&api.QueryOptions{PerPage: 1})
+	f.must(err)
 	for _, list := range []struct{ name, path, prefix string }{
 		{"allocations", "/v1/allocations", "a"},
 		{"jobs", "/v1/jobs", "job-1"},
 		{"evaluations", "/v1/evaluations", "a"},
 		{"deployments", "/v1/deployments", "a"},
 		{"nodes", "/v1/nodes", "a"},
-		{"node-allocations", "/v1/node/" + f.nodes[0].ID + "/allocations", ""},
+		{"node-allocations", "/v1/node/" + allocs[0].NodeID + "/allocations", ""},
 		{"services", "/v1/services", "web-"},
 		{"service", "/v1/service/web-0", ""},
 	} {
@@ -44,14 +46,11 @@ func (f *fleet) readLists() {
 	}
 	spent, _ := f.readPage("/v1/muster/jobs", true)
 	f.metric(spent.Seconds()*1000, "muster-jobs-ms")
-	f.search()
+	f.search(allocs[0].ID)
 }
 
-// search reports the slowest of some queries of each search. A number may be in any allocation's name, so it is reported apart.
-func (f *fleet) search() {
-	allocs, _, err := f.client.Allocations().List(&api.QueryOptions{PerPage: 1})
-	f.must(err)
-	id := allocs[0].ID
+// search reports the slowest of some queries of each search, given an allocation's ID. A number may be in any allocation's name, so it is reported apart.
+func (f *fleet) search(id string) {
 	for name, texts := range map[string][]string{
 		"search": {"job-1", "web", "running", "failed", "absent", "job-1.web[7]", id[:4], id[:8], id}, "search-number": {"77"},
 	} {
@@ -68,7 +67,7 @@ func (f *fleet) search() {
 		f.metric(fuzzy.Seconds()*1000, "fuzzy-"+name+"-ms")
 	}
 	began := time.Now()
-	_, _, err = f.client.Search().PrefixSearch(id[:2], contexts.All, nil)
+	_, _, err := f.client.Search().PrefixSearch(id[:2], contexts.All, nil)
 	f.must(err)
 	f.metric(time.Since(began).Seconds()*1000, "prefix-search-ms")
 }
@@ -83,7 +82,7 @@ func (f *fleet) readPage(path string, hasRows bool) (spent time.Duration, next s
 	f.must(json.Unmarshal(body, &rows))
 	next = header.Get(wire.NextTokenHeader)
 	if hasRows && len(rows) == 0 || next != "" && len(rows) != pageSize {
-		f.b.Fatalf("GET %s: %d rows, and the next token %q", path, len(rows), next)
+		f.b.Errorf("GET %s: %d rows, and the next token %q", path, len(rows), next)
 	}
 	return spent, next
 }
