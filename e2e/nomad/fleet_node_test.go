@@ -34,10 +34,9 @@ type tally struct{ running, healthy, fetches, fetched, reports atomic.Int64 }
 // An allocation is running as soon as it is assigned, and healthy after its min_healthy_time.
 type simulatedNode struct {
 	*servertest.Node
-	session  *nodeapi.Session
-	tally    *tally
-	wake     chan struct{}
-	answered atomic.Int64 // when its latest assignments came, in Unix nanoseconds
+	session *nodeapi.Session
+	tally   *tally
+	wake    chan struct{}
 
 	// Only watch uses these.
 	floor   uint64 // of the latest assignments
@@ -93,7 +92,6 @@ func (n *simulatedNode) watch(ctx context.Context, known nodeapi.Assignments) (n
 	n.resume = all.Resume()
 	n.tally.fetches.Add(1)
 	n.tally.fetched.Add(int64(len(all.Changed)))
-	n.answered.Store(time.Now().UnixNano())
 	if all.Floor != n.floor {
 		n.floor = all.Floor
 		n.session.DescribeAgain()

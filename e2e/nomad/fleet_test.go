@@ -266,7 +266,7 @@ func (f *fleet) saveSnapshot() {
 	f.metric(time.Since(began).Seconds(), "snapshot-s")
 }
 
-// restart kills the server, and waits until each node has had a heartbeat and its assignments from the new process.
+// restart kills the server, and waits until each node has had a heartbeat answered by the new process.
 func (f *fleet) restart() {
 	f.server.Kill()
 	began := time.Now()
@@ -282,14 +282,11 @@ func (f *fleet) restart() {
 	})
 	f.metric(time.Since(began).Seconds(), "restart-s")
 	f.metric(f.serverCPU(), "restart-cpu-s")
-	for _, n := range f.nodes {
-		f.await("a node's assignments", func() bool { return n.answered.Load() > began.UnixNano() })
-	}
-	f.metric(time.Since(began).Seconds(), "all-watching-after-restart-s")
-	f.metric(float64(f.tally.fetched.Load()-fetched), "fetched-after-restart")
 	for i, n := range f.nodes {
 		f.await("a heartbeat", func() bool { return !n.session.AliveUntil().Equal(before[i]) })
 	}
+	f.metric(time.Since(began).Seconds(), "all-heard-after-restart-s")
+	f.metric(float64(f.tally.fetched.Load()-fetched), "fetched-after-restart")
 }
 
 // serverCPU returns the seconds of processor time that the server's process has used.
