@@ -162,6 +162,9 @@ func TestPermissions(t *testing.T) {
 		{`plugin { policy = "list" }`, "PUT", "search", `{"Context": "plugins", "Prefix": "d"}`, 200, `["disks"]`},
 	} {
 		c.Settle()
+		if strings.HasPrefix(tt.fragment, `"Allocations"`) { // Settle does not wait for a blocked evaluation to be tried again
+			c.Await("the volume's user", func() bool { return len(c.Active("db")) > 0 })
+		}
 		reply := c.Do(c.Token(tt.rules), tt.method, "/v1/"+tt.path, tt.body).Want(tt.status, tt.fragment)
 		if strings.Contains(reply.Body, "vol-1") {
 			t.Errorf("%s shows the other namespace's volume: %s", tt.path, reply.Body)
