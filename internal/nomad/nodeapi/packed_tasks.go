@@ -9,17 +9,22 @@ import (
 	"muster/internal/store"
 )
 
-// PackedTasks are TaskStates in their stored encoding, which takes a fifth of the memory and
+// PackedTasks are TaskStates in their stored encoding, which takes far less memory and
 // has no pointers for the garbage collector to follow. They never change. A nil *PackedTasks has no tasks.
 type PackedTasks struct {
 	encoded []byte
 	steady  bool
 }
 
-// Pack returns the packed form of states.
-func (t TaskStates) Pack() (*PackedTasks, error) {
+// Pack returns the packed form of states, for a cluster at that level. Below Level2 it has the
+// empty fields too, so that every server's snapshot holds what one of Muster 0.1 does.
+func (t TaskStates) Pack(level store.Level) (*PackedTasks, error) {
 	if t == nil {
 		return nil, nil
+	}
+	if level < store.Level2 {
+		encoded, err := store.Marshal(t)
+		return &PackedTasks{encoded, t.steady()}, err
 	}
 	encoded, err := store.Marshal(t.sparse())
 	return &PackedTasks{encoded, t.steady()}, err

@@ -34,7 +34,7 @@ func TestSparseStatesDecodeAsWholeOnesDo(t *testing.T) {
 			t.Fatalf("got %+v, want %+v", got, want)
 		}
 
-		packed, err := states.Pack()
+		packed, err := states.Pack(rapid.SampledFrom([]store.Level{store.Level1, store.Level2}).Draw(t, "level"))
 		var stored []byte
 		if err == nil {
 			stored, err = store.Marshal(packed)

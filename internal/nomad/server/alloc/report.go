@@ -43,7 +43,7 @@ var reportsRoute = route.Route{
 				}
 			}
 		}
-		batch, err := state.PackReports(r.AgentName(), reports...)
+		batch, err := state.PackReports(r.State.Level, r.AgentName(), reports...)
 		if err != nil {
 			return nil, err
 		}

@@ -171,7 +171,7 @@ func (f *fixture) report(status string, allocs ...*state.Alloc) {
 }
 
 func (f *fixture) send(a *state.Alloc, report nodeapi.AllocReport) {
-	batch, err := state.PackReports(a.NodeID, report)
+	batch, err := state.PackReports(store.MaxLevel, a.NodeID, report)
 	f.must(err)
 	apply(f, state.ApplyReports, batch)
 }

@@ -8,6 +8,7 @@ import (
 
 	"muster/internal/nomad/nodeapi"
 	"muster/internal/nomad/server/state"
+	"muster/internal/store"
 )
 
 func TestAReportLeavesOutItsTasksOnlyWhileTheyAreTheStoredOnes(t *testing.T) {
@@ -18,7 +19,7 @@ func TestAReportLeavesOutItsTasksOnlyWhileTheyAreTheStoredOnes(t *testing.T) {
 		return nodeapi.AllocReport{ID: a.ID, Status: api.AllocClientStatusRunning, Tasks: nodeapi.TaskStates{"main": {Restarts: restarts}}}
 	}
 	shortened := func(restarts uint64) state.NodeReports {
-		batch, err := state.PackReports(a.NodeID, report(restarts))
+		batch, err := state.PackReports(store.MaxLevel, a.NodeID, report(restarts))
 		f.must(err)
 		return batch.WithoutKnownTasks(f.store.Snapshot())
 	}

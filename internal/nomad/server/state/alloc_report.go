@@ -57,11 +57,11 @@ func (batch NodeReports) WithoutKnownTasks(s *store.Snapshot) NodeReports {
 	return batch
 }
 
-// PackReports returns the argument of ApplyReports.
-func PackReports(nodeID string, reports ...nodeapi.AllocReport) (NodeReports, error) {
+// PackReports returns the argument of ApplyReports, for a cluster at that level.
+func PackReports(level store.Level, nodeID string, reports ...nodeapi.AllocReport) (NodeReports, error) {
 	batch := NodeReports{nodeID, make([]Report, len(reports))}
 	for i, report := range reports {
-		tasks, err := report.Tasks.Pack()
+		tasks, err := report.Tasks.Pack(level)
 		if err != nil {
 			return batch, err
 		}
