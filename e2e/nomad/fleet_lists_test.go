@@ -15,7 +15,7 @@ const pageSize = 100
 
 // readLists reports the slowest page of each list, among the first pages of each way to ask for it.
 func (f *fleet) readLists() {
-	allocs, _, err := f.client.Allocations().List(&api.QueryOptions{PerPage: 1})
+	allocs, _, err := f.client.Allocations().List(&api.QueryOptions{PerPage: 1, Prefix: "a"}) // so that no start of its ID is a number
 	f.must(err)
 	for _, list := range []struct{ name, path, prefix string }{
 		{"allocations", "/v1/allocations", "a"},
