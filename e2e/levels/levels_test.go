@@ -111,11 +111,12 @@ func TestAnOldServerHoldsAFeatureBack(t *testing.T) {
 	old := release(t, "old", func(agenttest.Ports) string { return server + "\n" + joining(ours.API) })
 	ours.AwaitLeader()
 	agenttest.Eventually(t, "this build to lead", func() bool {
-		leads := strings.Contains(ours.Do(root, "GET", "/v1/status/leader", nil).Body, agenttest.Loopback(ours.Ports.Cluster))
-		if !leads {
+		leader := ours.Do(root, "GET", "/v1/status/leader", nil).Body
+		// While no leader is named, a transfer would wait for this build to lead, and then undo that.
+		if strings.Contains(leader, agenttest.Loopback(old.Ports.Cluster)) {
 			ours.Do(root, "POST", "/v1/operator/raft/transfer-leader", nil)
 		}
-		return leads
+		return strings.Contains(leader, agenttest.Loopback(ours.Ports.Cluster))
 	})
 	wantFinding(t, awaitAgent(ours.API, "old", upgrade.Peer, store.Level1), `hold it back from 2: "old"`)
 	writeNewPolicy(old.API).Want(http.StatusConflict, "the new syntax needs feature level 2", `upgrade the servers "old"`)
