@@ -5,24 +5,24 @@ package alloc
 import (
 	"cmp"
 	"iter"
-	"strings"
 
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/cluster"
 	"muster/internal/nomad/authz"
 	"muster/internal/nomad/server/job"
 	"muster/internal/nomad/server/state"
 	"muster/internal/store"
 )
 
-// Routes returns the routes for allocations.
-func Routes() []route.Route {
+// Routes returns the routes for allocations. server is nil on a client agent.
+func Routes(server *cluster.Server) []route.Route {
 	readJob := []acl.Permission{acl.ReadJob}
 	readNode := []acl.Need{acl.NomadNodeRead.Need()}
 	onNode := func(r *route.Request) store.Topic { return state.NodeAllocsTopic(r.PathValue("id")) }
-	return []route.Route{assignmentsRoute, reportsRoute, unlistedRoute, {
+	return []route.Route{assignmentsRoute(server), reportsRoute, unlistedRoute, {
 		Pattern: "GET /v1/allocations", Doc: "List allocations (`?prefix`, `?resources`, `?task_states`)",
 		Filters: readJob, Watch: route.Watching(state.Allocs.Topic()), FromZero: true, Handle: list,
 	}, {
@@ -103,6 +103,10 @@ type filtered struct {
 	JobVersion uint64
 }
 
+var allocList = job.AgeList[state.Alloc]{
+	Table: state.Allocs, ByAge: state.AllocsByAge, Place: func(a *state.Alloc) (string, uint64) { return a.Job.Namespace, a.CreateIndex },
+}
+
 func list(r *route.Request) (any, error) {
 	scope, err := authz.ListScope(r, acl.ReadJob)
 	if err != nil {
@@ -114,15 +118,10 @@ func list(r *route.Request) (any, error) {
 	if err := cmp.Or(badResources, badTasks, badFilter); err != nil {
 		return nil, err
 	}
-	var rows []*state.Alloc
-	prefix := strings.ToLower(r.Query.Get("prefix"))
-	for a := range state.Allocs.Scan(r.State, scope.IDPrefix(prefix)) {
-		if scope.Includes(a.Job.Namespace) && strings.HasPrefix(a.ID, prefix) &&
-			(r.Query.Get("filter") == "" || matches(filtered{a.View(r.State), a.JobType, a.JobVersion})) {
-			rows = append(rows, a)
-		}
-	}
-	rows, err = route.Page(r, rows, func(a *state.Alloc) string { return job.PageKey(a.CreateIndex, a.ID) })
+	unfiltered := r.Query.Get("filter") == ""
+	rows, err := allocList.Page(r, scope, func(a *state.Alloc) bool {
+		return unfiltered || matches(filtered{a.View(r.State), a.JobType, a.JobVersion})
+	})
 	stubs := make([]*api.AllocationListStub, len(rows))
 	for i, a := range rows {
 		stubs[i] = a.Stub()

@@ -19,6 +19,7 @@ type host struct {
 	*state.Node
 	capacity nodeapi.Load
 	usage    state.Usage
+	changes  int // to usage
 
 	volumeUsers []state.HostVolumeUser // nil until hostVolumeUsers is first called
 }
@@ -35,6 +36,8 @@ type clusterView struct {
 	hosts    map[string]*host // the nodes that have been looked at, by ID
 	released map[string]bool  // allocations that the plans so far stop
 	csi      plannedCSI
+	latest   *placer // the last that was made; see firstNode
+	carried  int     // where the round before stopped, if it was full; otherwise 0
 
 	explainer *explainer // is told of each group that finds no node; nil in the leader's loop
 }
@@ -82,6 +85,7 @@ func (view *clusterView) release(a *state.Alloc) bool {
 	}
 	h := view.host(a.NodeID)
 	h.usage = h.usage.Without(a)
+	h.changes++
 	view.released[a.ID] = true
 	return true
 }
@@ -89,6 +93,7 @@ func (view *clusterView) release(a *state.Alloc) bool {
 // occupy takes the resources and claims of a new allocation, or undoes a release.
 func (view *clusterView) occupy(a *state.Alloc) {
 	h := view.host(a.NodeID)
-	h.usage = h.usage.With(a)
+	h.usage.Add(a)
+	h.changes++
 	delete(view.released, a.ID)
 }
