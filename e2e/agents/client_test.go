@@ -156,6 +156,38 @@ func TestDNSOnAClient(t *testing.T) {
 	server.Do(root, "GET", "/v1/muster/decisions", nil).Want(200, `"Request":"DNS db.service.consul."`, `"Slot":"dns"`)
 }
 
+// The queries share round trips, and most are told only that the agent's copy still holds.
+func TestConcurrentDNSQueriesSeeEachChangeAtOnce(t *testing.T) {
+	server := agenttest.Start(t, agenttest.Deny)
+	token := server.Token("dns", readAll)
+	client := join(t, server, "beta", `acl { tokens { dns = "`+token+`" } }`, `dns_config { allow_stale = false }`)
+	allGet := func(want string) {
+		var queries sync.WaitGroup
+		for range 16 {
+			queries.Go(func() {
+				for range 4 {
+					if got := resolve(client, "web.service.consul.", dns.TypeA); got != want {
+						t.Errorf("got %s, want %s", got, want)
+					}
+				}
+			})
+		}
+		queries.Wait()
+	}
+	longTag := strings.Repeat("a", 2000) // a short reply is always sent whole
+	for i := range 5 {
+		address := fmt.Sprint("192.0.2.", i+1)
+		server.Do(root, "PUT", "/v1/catalog/register", api.CatalogRegistration{
+			Node: "outside", Address: address, Service: &api.AgentService{Service: "web", Tags: []string{longTag}},
+		}).Want(200)
+		allGet("NOERROR " + address)
+	}
+	var self api.ACLToken
+	server.Do(token, "GET", "/v1/acl/token/self", nil).Want(200).Into(&self)
+	server.Do(root, "PUT", "/v1/acl/token/"+self.AccessorID, `{"Description": "without policies"}`).Want(200)
+	allGet("NXDOMAIN")
+}
+
 func TestAnAgentTidiesUpAfterItsTokenIsDeleted(t *testing.T) {
 	server := agenttest.Start(t, agenttest.Deny)
 	client := join(t, server, "beta", `service { name = "tokenless" }`)

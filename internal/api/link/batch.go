@@ -53,6 +53,7 @@ func (b *BatchedRead) Sender(batch Sender) *Sender {
 }
 
 // A BatchedReply answers the read at its place in the list. A read whose Status is 0, or that has no reply, must be sent again alone.
+// A read that is ForItself gets nothing but 304 if the reply has its Digest.
 type BatchedReply struct {
 	_      struct{} `cbor:",toarray"`
 	Status int
@@ -83,6 +84,9 @@ func JoinHeader(header http.Header) string {
 }
 
 func (b *BatchedReply) reply() Reply {
+	if b.Status == http.StatusNotModified {
+		return Reply{Status: b.Status}
+	}
 	values := make([]string, strings.Count(b.Header, "\n")/2)
 	header := make(http.Header, len(values))
 	rest := b.Header

@@ -109,7 +109,8 @@ type Call struct {
 	// Purpose stands for the request in the decision log: "DNS web.service.consul.".
 	Purpose string
 	Target  cluster.Target // set Any together with ?stale
-	// KnownDigest, if not nil, is the DigestHeader of an earlier reply, or empty. If this reply's is the same, nothing is decoded.
+	// KnownDigest, if not nil, is the DigestHeader of an earlier reply, or empty. A successful call sets it to
+	// this reply's. If that is the same, nothing is decoded, and the headers may be nil.
 	KnownDigest *string
 	// Batched is as in Forward, for a call without ?consistent, to any server or to the leader.
 	Batched bool
@@ -125,11 +126,20 @@ func (l *Link) Call(ctx context.Context, c Call, out any) (http.Header, error) {
 	if err != nil {
 		return nil, err
 	}
+	if reply.Status == http.StatusNotModified {
+		return nil, nil
+	}
 	if reply.Status != http.StatusOK {
 		return reply.Header, wire.ReplyError(reply.Status, reply.Header, string(reply.Body.Bytes))
 	}
-	unchanged := c.KnownDigest != nil && *c.KnownDigest != "" && *c.KnownDigest == reply.Header.Get(DigestHeader)
-	if unchanged || out == nil {
+	if c.KnownDigest != nil {
+		known := *c.KnownDigest
+		*c.KnownDigest = reply.Header.Get(DigestHeader)
+		if known != "" && known == *c.KnownDigest {
+			return reply.Header, nil
+		}
+	}
+	if out == nil {
 		return reply.Header, nil
 	}
 	return reply.Header, json.Unmarshal(reply.Body.Bytes, out)
@@ -144,7 +154,10 @@ func (l *Link) fetchCall(ctx context.Context, c Call) (Reply, error) {
 	if c.Target.Any {
 		consistency = cluster.Stale
 	}
-	read := BatchedRead{Path: c.Path, Token: c.Token, Slot: c.Slot, ForItself: true, Purpose: c.Purpose, Digest: c.KnownDigest}
+	read := BatchedRead{Path: c.Path, Token: c.Token, Slot: c.Slot, ForItself: true, Purpose: c.Purpose}
+	if c.KnownDigest != nil {
+		read.Digest = new(*c.KnownDigest) // a copy, since the batch may outlive the call
+	}
 	return l.fetchBatched(ctx, consistency, read, alone)
 }
 

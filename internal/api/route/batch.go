@@ -12,6 +12,7 @@ import (
 	"muster/internal/api/link"
 	"muster/internal/api/wire"
 	"muster/internal/cluster"
+	"muster/internal/lib/stack"
 )
 
 const (
@@ -59,6 +60,7 @@ func answerBatch(r *Request) (any, error) {
 	run := &batchRun{router: r.router, sender: *r.sender, confirmed: r.Query.Has("consistent"), replies: make([]link.BatchedReply, len(reads))}
 	run.request = (&http.Request{Method: http.MethodGet, Header: http.Header{}, Body: http.NoBody, Host: r.Host, RemoteAddr: r.RemoteAddr}).WithContext(r.Context())
 	go func() {
+		stack.Grow()
 		defer cancel()
 		run.answer(ctx, reads)
 	}()
@@ -106,6 +108,10 @@ func (run *batchRun) answerOne(w *batchWriter, target *url.URL, read *link.Batch
 	sender := read.Sender(run.sender)
 	sender.Confirmed = run.confirmed
 	w.reply = link.BatchedReply{}
+	w.known = nil
+	if read.ForItself {
+		w.known = read.Digest
+	}
 	clear(w.header)
 	run.router.routeSent(w, request, sender)
 	// Alone, such a read can fail over to another server.
@@ -120,12 +126,36 @@ type batchWriter struct {
 	header http.Header
 	reply  link.BatchedReply
 	room   int
+	known  *string // the digest that the read has, if its agent needs no more than to hear that it still holds
+
+	rawQuery string // of the read before, which is mostly the same
+	params   wire.Params
+}
+
+// parseParams is wire.ParseParams, except that the reads of a batch share the result. A Batched route does not modify it.
+func parseParams(w http.ResponseWriter, api wire.API, raw string) (_ wire.Params, err error) {
+	batch, batched := w.(*batchWriter)
+	if !batched || raw == "" {
+		return wire.ParseParams(api, raw)
+	}
+	if raw != batch.rawQuery {
+		batch.rawQuery = ""
+		if batch.params, err = wire.ParseParams(api, raw); err != nil {
+			return wire.Params{}, err
+		}
+		batch.rawQuery = raw
+	}
+	return batch.params, nil
 }
 
 func (w *batchWriter) Header() http.Header { return w.header }
 
 func (w *batchWriter) WriteHeader(status int) {
 	w.reply.Status = status
+	if digest := w.header[link.DigestHeader]; w.known != nil && len(digest) == 1 && digest[0] == *w.known {
+		w.reply.Status = http.StatusNotModified
+		return
+	}
 	w.reply.Header = link.JoinHeader(w.header)
 }
 

@@ -7,12 +7,16 @@ import (
 	"muster/internal/api/link"
 	"muster/internal/api/wire"
 	"muster/internal/cluster"
+	"muster/internal/lib/stack"
 )
 
 // ClusterPortHandler returns the handler of a server's cluster port. It serves the
 // routers' tables, without this agent's own routes and token slots.
 func ClusterPortHandler(routers ...*Router) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == link.BatchPath {
+			stack.Grow()
+		}
 		sender := link.SenderOf(r.Header)
 		i := slices.IndexFunc(routers, func(router *Router) bool { return router.config.API == sender.API })
 		if i < 0 {

@@ -173,7 +173,7 @@ var requests = sync.Pool{New: func() any { return new(Request) }}
 
 // dispatch picks, among the routes of one path, the first for the request's method and parameters.
 func (router *Router) dispatch(w http.ResponseWriter, r *http.Request, sender *link.Sender, routes []*entry, wildcards []string) {
-	params, err := wire.ParseParams(router.config.API, r.URL.RawQuery)
+	params, err := parseParams(w, router.config.API, r.URL.RawQuery)
 	if err != nil {
 		router.reject(w, r, err)
 		return

@@ -64,8 +64,8 @@ func (r Remote) get(ctx context.Context, req Request, path string, digest *strin
 		call.Path += "&dc=" + url.QueryEscape(req.Datacenter)
 	}
 	header, err := r.Link.Call(ctx, call, out)
-	if digest != nil {
-		*digest = header.Get(link.DigestHeader)
+	if digest != nil && err != nil {
+		*digest = ""
 	}
 	if refused, ok := errors.AsType[*wire.Error](err); ok && refused.Status <= http.StatusNotFound && refused.Status != http.StatusForbidden {
 		err = nil // the name does not exist, or is not valid

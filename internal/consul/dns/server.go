@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"runtime"
 	"runtime/debug"
 	"strings"
 	"sync"
@@ -22,6 +21,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"muster/internal/lib/metric"
+	"muster/internal/lib/stack"
 )
 
 // maxInFlight is how many queries may be at work at once; more get SERVFAIL.
@@ -77,12 +77,9 @@ func packetConn(udp *net.UDPConn, address netip.AddrPort) net.PacketConn {
 	return struct{ net.PacketConn }{udp}
 }
 
-// acceptUDP is the first code of ours on the goroutine that the library starts
-// for each packet. Its large frame grows the stack once, while that is shallow;
-// growing it step by step during the look-up takes a fifth of a query's CPU time.
+// acceptUDP is the first code of ours on the goroutine that the library starts for each packet.
 func acceptUDP(header dns.Header) dns.MsgAcceptAction {
-	var room [8 << 10]byte
-	runtime.KeepAlive(&room)
+	stack.Grow()
 	return dns.DefaultMsgAcceptFunc(header)
 }
 
