@@ -92,6 +92,9 @@ func (c *cluster) whole() (leader *node) {
 	c.t.Helper()
 	agenttest.Eventually(c.t, "a whole cluster", func() bool {
 		for _, n := range c.all() {
+			if log := n.Log.String(); !n.Running() {
+				c.t.Fatalf("%s has exited. Its log ends:\n%s", n.name, log[max(len(log)-3000, 0):])
+			}
 			if _, err := n.Client(root).KV().Put(&api.KVPair{Key: "probe"}, nil); err != nil {
 				return false
 			}

@@ -144,7 +144,7 @@ func (s *Server) startRaft() error {
 		Logger:                config.Logger,
 		ServerAddressProvider: &s.addresses,
 	})
-	transport := transport{network, make(chan raft.RPC), &s.lease}
+	transport := transport{network, make(chan raft.RPC), s}
 	err := s.adoptSeed(config, transport)
 	if err == nil {
 		err = s.recoverPeers(config, transport)

@@ -15,7 +15,7 @@ import (
 type transport struct {
 	*raft.NetworkTransport
 	admitted chan raft.RPC
-	lease    *readLease // is told of each acknowledgement outside a pipeline, which includes all heartbeats
+	server   *Server // its lease is told of each acknowledgement outside a pipeline, which includes all heartbeats
 }
 
 // maxCallBytes is how much of the log one call carries, unless a single entry is larger.
@@ -41,7 +41,7 @@ func (t transport) AppendEntries(id raft.ServerID, to raft.ServerAddress, all *r
 	}
 	err := t.NetworkTransport.AppendEntries(id, to, &rest, reply)
 	if err == nil && reply.Success {
-		t.lease.acknowledge(id, sent)
+		t.server.lease.acknowledge(id, sent)
 	}
 	return err
 }
