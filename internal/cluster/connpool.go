@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net"
 	"net/http"
@@ -85,11 +86,16 @@ func (p *connPool) pingRarely() {
 	p.transport.Store(transport)
 	for _, list := range p.shared { // an open connection's pings cannot be changed
 		for _, c := range list {
-			c.users.Add(1)
-			c.retired.Store(true)
-			c.release()
+			c.retire()
 		}
 	}
+}
+
+// retire keeps new requests off the connection. It needs the pool's mu.
+func (c *pooledConn) retire() {
+	c.users.Add(1)
+	c.retired.Store(true)
+	c.release()
 }
 
 // release ends one request's use of the connection.
@@ -128,6 +134,12 @@ func (p *connPool) roundTrip(request *http.Request, key connKey) (reply *http.Re
 		return nil, false, c.err
 	}
 	reply, err = c.RoundTrip(request)
+	// A rare ping may find the connection dead only after the node's deadline, so the next heartbeat takes a new one.
+	if key.dedicated && errors.Is(err, context.DeadlineExceeded) {
+		p.mu.Lock()
+		c.retire()
+		p.mu.Unlock()
+	}
 	if err == nil {
 		c.unread.Add(1)
 		reply.Body = &notifyingBody{ReadCloser: reply.Body, closed: func() {

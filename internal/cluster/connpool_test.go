@@ -1,9 +1,13 @@
 package cluster
 
 import (
+	"context"
+	"errors"
 	"io"
+	"net"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 )
@@ -56,4 +60,61 @@ func TestPingingRarelyTakesNewConnectionsAndBreaksNoRequest(t *testing.T) {
 			t.Fatal("the old connection stays open after its last request")
 		}
 	}
+}
+
+// With rare pings, a dead connection can outlast the deadline of the node whose heartbeats it carries.
+func TestAHeartbeatThatTimesOutIsNotRepeatedOnItsConnection(t *testing.T) {
+	s := lead(t, config(""))
+	var serving sync.WaitGroup
+	t.Cleanup(serving.Wait)
+	serving.Go(func() {
+		_ = s.ServeForwarded(t.Context(), http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	})
+	upstream := NewUpstream(UpstreamConfig{Servers: func() []string { return []string{s.Addr()} }})
+	defer upstream.Close()
+	dialed := make(chan *lossyConn, 8)
+	dial := upstream.conns.transport.Load().DialContext
+	upstream.conns.transport.Load().DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := dial(ctx, network, address)
+		if err != nil {
+			return nil, err
+		}
+		c := &lossyConn{Conn: conn}
+		dialed <- c
+		return c, nil
+	}
+	upstream.PingRarely()
+	heartbeat := func(ctx context.Context) error {
+		request, err := http.NewRequestWithContext(ctx, http.MethodPut, "/", nil)
+		check(t, err)
+		reply, err := upstream.Do(request, Target{Dedicated: true})
+		if err != nil {
+			return err
+		}
+		return reply.Body.Close()
+	}
+
+	check(t, heartbeat(t.Context()))
+	(<-dialed).losing.Store(true)
+	brief, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+	defer cancel()
+	if err := heartbeat(brief); !errors.Is(err, context.DeadlineExceeded) {
+		t.Fatalf("a heartbeat on the dead connection: %v, want a timeout", err)
+	}
+	if err := heartbeat(t.Context()); err != nil {
+		t.Errorf("the next heartbeat: %v", err)
+	}
+}
+
+// A lossyConn drops all that is written once losing is set, as a firewall does that has forgotten the connection.
+type lossyConn struct {
+	net.Conn
+	losing atomic.Bool
+}
+
+func (c *lossyConn) Write(p []byte) (int, error) {
+	if c.losing.Load() {
+		return len(p), nil
+	}
+	return c.Conn.Write(p)
 }
