@@ -1,10 +1,14 @@
 package store
 
 import (
+	"bytes"
+	"errors"
 	"fmt"
 	"slices"
 	"testing"
 	"time"
+
+	"github.com/klauspost/compress/zstd"
 )
 
 // The last release reads only plain entries.
@@ -30,5 +34,26 @@ func TestALargeEntryIsCompressedFromLevel2On(t *testing.T) {
 		if got := len(slices.Collect(byOwner.Find(s.Snapshot(), "x"))); got != len(many.Pets) {
 			t.Errorf("at level %d, the entry stored %d rows", level, got)
 		}
+	}
+}
+
+func TestACompressedEntryIsDecodedOnlyUpToALimit(t *testing.T) {
+	s := New()
+	if err := RaiseLevel(t.Context(), direct{s}, Level2); err != nil {
+		t.Fatal(err)
+	}
+	argument := must(encoding.Marshal(make([]byte, maxCompressed)))
+	entry := must(s.Snapshot().EncodeEntry(time.Now(), 1, []Call{{Command: "large", Argument: argument}}))
+	if decoded, err := DecodeEntry(entry); err != nil || !bytes.Equal(decoded.Calls[0].Argument, argument) {
+		t.Fatalf("an entry above the limit is not read back as it was written: %v", err)
+	}
+	largest := entry[:maxCompressed]
+	stored := compressEntry(largest, Level2)
+	if again, err := decompressEntry(stored); err != nil || len(stored) >= len(largest) || !bytes.Equal(again, largest) {
+		t.Errorf("an entry at the limit is stored in %d bytes and read back as %d: %v", len(stored), len(again), err)
+	}
+	frame := compressor().EncodeAll(entry, nil)
+	if _, err := DecodeEntry(frame); !errors.Is(err, zstd.ErrDecoderSizeExceeded) {
+		t.Errorf("a frame of %d bytes that holds %d: got %v, want a refusal of its size", len(frame), EntrySize(frame), err)
 	}
 }
