@@ -97,7 +97,8 @@ func findChanges(r *route.Request) (found changes, _ error) {
 
 // isSettled reports whether the servers have all that a node has to report of an allocation that goes on running.
 func isSettled(a *state.Alloc) bool {
-	return a.Active() && a.Status == api.AllocClientStatusRunning && !a.Retagging && (a.Health != nil || a.DeploymentID == "")
+	hasHealthPolicy := a.DeploymentID != "" || a.JobType == api.JobTypeService // a drain waits for the health of a service's allocations
+	return a.Active() && a.Status == api.AllocClientStatusRunning && !a.Retagging && (a.Health != nil || !hasHealthPolicy)
 }
 
 // digestAt returns nodeapi.Assignments.Digest as it was at an index, or another number if one of those allocations has changed or gone since.
