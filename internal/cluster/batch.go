@@ -18,6 +18,10 @@ const (
 	maxWaitingBytes  = 256 << 20 // likewise
 	maxBatchCalls    = 1024
 	maxBatchBytes    = 1 << 20 // an entry stops growing here, so it exceeds this by one call at most
+
+	// A commitDelay follows only an entry with so many writes, and lasts at most twice as long as its commit took, and maxCommitDelay.
+	minWritesForDelay = 8
+	maxCommitDelay    = 10 * time.Millisecond
 )
 
 // A writeBatcher puts all the writes that arrive during one commit into the next
@@ -67,11 +71,14 @@ func (b *writeBatcher) append(ctx context.Context, call store.Call) (any, error)
 }
 
 func (b *writeBatcher) run() {
+	var delay commitDelay
 	for {
 		select {
 		case first := <-b.waiting:
-			writes := b.nextBatch(first)
+			writes := b.nextBatch(first, delay)
+			began := time.Now()
 			outcomes, err := b.commit(writes)
+			delay = delayAfter(len(writes), len(b.waiting), time.Since(began))
 			for i, w := range writes {
 				if err != nil {
 					w.done <- store.Outcome{Err: err}
@@ -85,17 +92,51 @@ func (b *writeBatcher) run() {
 	}
 }
 
-// nextBatch returns first and as many of the waiting writes as fit into one entry.
-func (b *writeBatcher) nextBatch(first *write) []*write {
+// A commitDelay holds an entry open until it has that many writes, or until that time. The zero value does not wait.
+type commitDelay struct {
+	writes int
+	until  time.Time
+}
+
+// delayAfter returns the delay that follows a commit. Writers that have just been answered often write again at once.
+// Without a delay they would just miss the next entry, and busy writers would settle into two groups that take turns.
+func delayAfter(answered, waiting int, took time.Duration) commitDelay {
+	if answered < minWritesForDelay {
+		return commitDelay{}
+	}
+	return commitDelay{writes: answered + waiting, until: time.Now().Add(min(2*took, maxCommitDelay))}
+}
+
+// nextBatch returns first and as many further writes as fit into one entry.
+func (b *writeBatcher) nextBatch(first *write, delay commitDelay) []*write {
 	writes := []*write{first}
 	size := len(first.call.Argument)
-	for len(b.waiting) > 0 && len(writes) < maxBatchCalls && size < maxBatchBytes {
-		next := <-b.waiting
+	for len(writes) < maxBatchCalls && size < maxBatchBytes {
+		next := b.nextWrite(len(writes), delay)
+		if next == nil {
+			break
+		}
 		writes = append(writes, next)
-		size = size + len(next.call.Argument)
+		size += len(next.call.Argument)
 	}
 	b.bytes.Add(int64(-size))
 	return writes
+}
+
+// nextWrite returns another write for an entry that has that many, or nil if none comes in time.
+func (b *writeBatcher) nextWrite(have int, delay commitDelay) *write {
+	if len(b.waiting) > 0 {
+		return <-b.waiting
+	}
+	if have >= delay.writes {
+		return nil
+	}
+	select {
+	case next := <-b.waiting:
+		return next
+	case <-time.After(time.Until(delay.until)):
+		return nil
+	}
 }
 
 // commit passes writes to Raft as one entry, and returns their outcomes once the store has applied it.
