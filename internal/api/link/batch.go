@@ -27,6 +27,9 @@ const (
 	maxBatchedBytes = 4 << 10
 	// batchDelay is the longest that a read waits for the round trip before it to end.
 	batchDelay = 4 * time.Millisecond
+	// After a batch of minReadsToAwait reads or more, the next waits for those readers to return, for at most twice the time of the round trip.
+	// Busy readers would otherwise settle into two groups that take turns, and need twice the round trips.
+	minReadsToAwait = 16
 	// batchRetry is how long reads go alone after a server of the last release, which lacks the route.
 	batchRetry = 10 * time.Second
 )
@@ -116,7 +119,9 @@ type batch struct {
 	reads    []BatchedRead
 	deadline time.Time // the latest of its readers'; zero if one has none
 	timer    *time.Timer
-	readers  int // that still wait; batcher.mu guards it
+	due      time.Time // when timer sends it
+	awaited  int       // if not 0, it is sent as soon as it has so many reads
+	readers  int       // that still wait; batcher.mu guards it
 
 	abandoned context.Context // ends when no reader is left
 	abandon   context.CancelFunc
@@ -133,7 +138,7 @@ func (l *Link) fetchBatched(ctx context.Context, consistency cluster.Consistency
 	}
 	b, place := l.join(ctx, consistency, read)
 	if b == nil {
-		defer l.endRoundTrip(consistency)
+		defer l.endRoundTrip(consistency, 1, 0)
 		return alone()
 	}
 	select {
@@ -157,28 +162,28 @@ func (l *Link) join(ctx context.Context, consistency cluster.Consistency, read B
 	deadline, _ := ctx.Deadline()
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.inFlight == 0 || !q.after.IsZero() && time.Now().Before(q.after) {
+	if q.inFlight == 0 && q.open == nil || !q.after.IsZero() && time.Now().Before(q.after) {
 		q.inFlight++
 		return nil, 0
 	}
 	if q.open == nil {
-		q.open = l.newBatch(consistency, deadline)
+		q.open = l.newBatch(consistency)
 	}
 	b = q.open
-	if deadline.IsZero() || !b.deadline.IsZero() && deadline.After(b.deadline) {
+	if len(b.reads) == 0 || deadline.IsZero() || !b.deadline.IsZero() && deadline.After(b.deadline) {
 		b.deadline = deadline
 	}
 	b.reads = append(b.reads, read)
 	b.readers++
-	if len(b.reads) == MaxBatch {
+	if len(b.reads) == MaxBatch || len(b.reads) == b.awaited {
 		l.sendOpen(consistency)
 	}
 	return b, len(b.reads) - 1
 }
 
-func (l *Link) newBatch(consistency cluster.Consistency, deadline time.Time) *batch {
+func (l *Link) newBatch(consistency cluster.Consistency) *batch {
 	q := &l.batchers[consistency]
-	b := &batch{reads: make([]BatchedRead, 0, MaxBatch/4), deadline: deadline, done: make(chan struct{})}
+	b := &batch{reads: make([]BatchedRead, 0, MaxBatch/4), due: time.Now().Add(batchDelay), done: make(chan struct{})}
 	b.abandoned, b.abandon = context.WithCancel(context.Background())
 	b.timer = time.AfterFunc(batchDelay, func() {
 		q.mu.Lock()
@@ -205,14 +210,23 @@ func (l *Link) leave(consistency cluster.Consistency, b *batch, cause error) {
 	b.abandon()
 }
 
-func (l *Link) endRoundTrip(consistency cluster.Consistency) {
+// endRoundTrip sends the open batch, or has it wait for the readers that were just answered.
+func (l *Link) endRoundTrip(consistency cluster.Consistency, answered int, took time.Duration) {
 	q := &l.batchers[consistency]
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.inFlight--
-	if q.open != nil {
-		l.sendOpen(consistency)
+	if answered < minReadsToAwait {
+		if q.open != nil {
+			l.sendOpen(consistency)
+		}
+		return
 	}
+	if q.open == nil {
+		q.open = l.newBatch(consistency)
+	}
+	q.open.awaited = len(q.open.reads) + answered
+	q.open.timer.Reset(min(time.Until(q.open.due), 2*took))
 }
 
 // sendOpen closes the open batch and sends it. The caller holds the batcher's lock.
@@ -220,13 +234,18 @@ func (l *Link) sendOpen(consistency cluster.Consistency) {
 	q := &l.batchers[consistency]
 	b := q.open
 	q.open = nil
-	q.inFlight++
 	b.timer.Stop()
+	if len(b.reads) == 0 {
+		b.abandon()
+		return
+	}
+	q.inFlight++
 	go func() {
 		defer b.abandon()
+		began := time.Now()
 		b.replies, b.err = l.sendBatch(consistency, b)
+		l.endRoundTrip(consistency, len(b.replies), time.Since(began))
 		close(b.done)
-		l.endRoundTrip(consistency)
 	}()
 }
 

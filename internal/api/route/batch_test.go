@@ -140,3 +140,29 @@ func FuzzDecodeBatch(f *testing.F) {
 		}
 	})
 }
+
+func TestABatchThatAwaitsReadersIsSentWhenTheyDoNotReturn(t *testing.T) {
+	s := startBatchServer(t, true)
+	s.release()
+	read := func(times int) {
+		reply, err := s.fetch(t.Context(), routetest.Root, fmt.Sprint("/v1/repeat/a?times=", times), cluster.Leased)
+		if err != nil || string(reply.Body.Bytes) != strings.Repeat("a", times) {
+			t.Errorf("a read of %d got %+v, %v", times, reply, err)
+		}
+	}
+	for range 5 {
+		var readers sync.WaitGroup
+		for reader := range 100 {
+			readers.Go(func() {
+				for range 1 + reader%4 { // so that fewer return after each batch
+					read(1 + reader)
+				}
+			})
+		}
+		readers.Wait()
+		read(1)
+	}
+	if s.batches.Load() == 0 {
+		t.Error("no batch was sent")
+	}
+}
