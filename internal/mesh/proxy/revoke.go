@@ -5,6 +5,7 @@ import (
 	"maps"
 	"strings"
 	"sync"
+	"time"
 
 	"muster/internal/mesh/access"
 )
@@ -35,13 +36,30 @@ func (t *tracker[K, V]) all() map[K]V {
 	return maps.Clone(t.open)
 }
 
+// revokeGrace is how long a request that was allowed may run before a change of the intentions can end it.
+// The service has mostly acted on a short request by then, and cutting its reply would only hide that from the caller.
+const revokeGrace = 250 * time.Millisecond
+
 // An admission is a request that intentions have allowed, and that has not ended.
 type admission struct {
 	from   *peer
+	began  time.Time
+	ended  <-chan struct{}
 	revoke context.CancelCauseFunc
 
 	mu      sync.Mutex
 	request access.Request
+}
+
+// afterGrace calls end, on another goroutine, if the request outlasts revokeGrace.
+func (a *admission) afterGrace(end func()) {
+	go func() {
+		select {
+		case <-a.ended:
+		case <-time.After(revokeGrace - time.Since(a.began)):
+			end()
+		}
+	}()
 }
 
 // A revokedError ends a request that the intentions no longer allow.
@@ -80,7 +98,14 @@ func (p *Proxy) decideAgain(ctx context.Context, in *intentions, policy *access.
 	if err != nil {
 		verdict.Because = err.Error()
 	}
-	if !verdict.Allowed {
-		a.revoke(revokedError{p.recordRefusal(ctx, in.service, &a.request, verdict)})
+	if verdict.Allowed {
+		return
+	}
+	request := a.request
+	end := func() { a.revoke(revokedError{p.recordRefusal(ctx, in.service, &request, verdict)}) }
+	if time.Since(a.began) < revokeGrace {
+		a.afterGrace(end)
+	} else {
+		end()
 	}
 }
