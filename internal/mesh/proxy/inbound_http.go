@@ -58,7 +58,7 @@ func (in *inbound) serveRequest(x *exchange, from *peer) {
 	ctx, cancel := context.WithCancelCause(x.ctx)
 	defer cancel(nil)
 	x.ctx = ctx
-	a := &admission{revoke: cancel, from: from, began: time.Now(), ended: ctx.Done(), request: access.Request{
+	a := &admission{revoke: cancel, from: from, began: x.began, ended: ctx.Done(), request: access.Request{
 		TrustDomain: from.trustDomain, Source: from.service, Request: x.request, KeepSlashes: x.plan.normalization.PathWithEscapedSlashesAction == entry.KeepUnchanged,
 	}}
 	policy := in.intentions.policy.Load()
